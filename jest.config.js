@@ -1,0 +1,14 @@
+export default {
+  roots: ['<rootDir>/lib', '<rootDir>/test'],
+  testMatch: ['**/*.spec.ts'],
+  // These need more than Node, or minutes; each has its own npm script.
+  testPathIgnorePatterns: ['/node_modules/', '<rootDir>/test/(interop|conformance|soak|bench)/'],
+  testTimeout: 30_000,
+  extensionsToTreatAsEsm: ['.ts'],
+  transform: { '\\.ts$': ['ts-jest', { useESM: true }] },
+  moduleNameMapper: {
+    '^(\\.{1,2}/.*)\\.js$': '$1',
+    '^nestjs-servicebus$': '<rootDir>/lib/index.ts',
+    '^nestjs-servicebus/(.*)$': '<rootDir>/lib/$1/index.ts',
+  },
+};
