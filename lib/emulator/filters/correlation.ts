@@ -1,0 +1,31 @@
+import { type FilterableMessage, type FilterValue, type Operand, readUserProperty } from './properties.js';
+
+const FIELDS = [
+  'correlationId',
+  'messageId',
+  'to',
+  'replyTo',
+  'subject',
+  'sessionId',
+  'replyToSessionId',
+  'contentType',
+] as const;
+
+export type CorrelationFilter = { [Field in (typeof FIELDS)[number]]?: string } & {
+  properties?: Record<string, FilterValue>;
+};
+
+export function compileCorrelation(filter: CorrelationFilter): (message: FilterableMessage) => boolean {
+  // Clients write a field that is not part of the filter as null or as an empty element.
+  const fields = FIELDS.filter((field) => filter[field]).map((field) => [field, filter[field]] as const);
+  const properties = Object.entries(filter.properties ?? {});
+  return (message) =>
+    fields.every(([field, value]) => message.system[field] === value) &&
+    properties.every(([name, value]) => isSame(readUserProperty(message, name), value));
+}
+
+/** Unlike SQL, this converts nothing: the integer 1 is not the double 1. */
+function isSame(actual: Operand, wanted: FilterValue): boolean {
+  if (actual instanceof Date && wanted instanceof Date) return actual.getTime() === wanted.getTime();
+  return actual === wanted;
+}
