@@ -1,6 +1,6 @@
+import { convert, typeName } from './conversions.js';
 import { FilterEvaluationError } from './errors.js';
 import { evaluate } from './evaluate.js';
-import { typeName } from './operators.js';
 import {
   type FilterableMessage,
   type FilterValue,
@@ -10,91 +10,87 @@ import {
 } from './properties.js';
 import type { Statement } from './syntax.js';
 
-/** What an action changes. No name is in both `set` and `removed`; a system property set to NULL is `undefined`. */
+/** What an action changes. No name is in both `set` and `removed`. */
 export interface ActionResult {
   system: Partial<SystemProperties>;
   set: Map<string, FilterValue>;
   removed: Set<string>;
 }
 
+type SystemKeys = readonly (keyof SystemProperties)[];
+
 const MAX_ID_LENGTH = 128;
-const ID_KEYS: readonly (keyof SystemProperties)[] = [
+const IDS: SystemKeys = ['messageId', 'sessionId', 'replyToSessionId', 'partitionKey'];
+
+/** Azure is reported to deliver the sender's value of these, if there is one, whatever an action sets. */
+const SENDER_WINS: SystemKeys = [
   'messageId',
+  'correlationId',
+  'to',
+  'replyTo',
   'sessionId',
   'replyToSessionId',
-  'partitionKey',
-  'viaPartitionKey',
 ];
 
 /** Each statement sees the effect of those before it. The message itself is left as it is. */
 export function runAction(statements: Statement[], message: FilterableMessage): ActionResult {
-  const result: ActionResult = { system: {}, set: new Map(), removed: new Set() };
-  const draft = { system: { ...message.system }, user: new Map(message.user) };
-
+  const draft = new Draft(message);
   for (const statement of statements) {
-    if (statement.kind === 'remove') {
-      const key = findUserKey(draft.user, statement.name);
-      if (key === undefined) continue;
-      draft.user.delete(key);
-      result.set.delete(key);
-      if (message.user.has(key)) result.removed.add(key);
-      continue;
-    }
-
     const { target } = statement;
-    const value = evaluate(statement.value, draft);
-    if (value === undefined) continue;
-    if (target.kind === 'system') {
-      Object.assign(result.system, { [target.property.key]: toSystemValue(value, target.property) });
-      Object.assign(draft.system, result.system);
+    if (statement.kind === 'set') {
+      const value = evaluate(statement.value, draft) ?? null;
+      if (target.kind === 'user') draft.setUser(target.name, value);
+      else draft.setSystem(target.property, value);
+    } else if (target.kind === 'user') {
+      draft.removeUser(target.name);
     } else {
-      const key = findUserKey(draft.user, target.name) ?? target.name;
-      const converted = convertLike(value, draft.user.get(key));
-      draft.user.set(key, converted);
-      result.set.set(key, converted);
-      result.removed.delete(key);
+      // Azure, too, accepts the rule and then fails on every message.
+      throw new FilterEvaluationError(`The system property ${target.property.name} cannot be removed`);
     }
   }
-  return result;
+  return draft.changes;
 }
 
-/** A property keeps its type where the new value converts to it implicitly. */
-function convertLike(value: FilterValue, existing: FilterValue | undefined): FilterValue {
-  if (typeof existing === 'number' && typeof value === 'bigint') return Number(value);
-  if (existing instanceof Date && typeof value === 'string') return parseDate(value);
-  return value;
-}
+class Draft implements FilterableMessage {
+  readonly changes: ActionResult = { system: {}, set: new Map(), removed: new Set() };
+  readonly system: SystemProperties;
+  readonly user: Map<string, FilterValue>;
 
-function toSystemValue(value: FilterValue, { name, key, type }: SystemProperty): FilterValue | undefined {
-  if (value === null) return undefined;
-  if (type === 'string' && typeof value === 'string') {
-    if (value.length <= MAX_ID_LENGTH || !ID_KEYS.includes(key)) return value;
-    throw new FilterEvaluationError(`sys.${name} may have at most ${MAX_ID_LENGTH} characters`);
+  constructor(private readonly original: FilterableMessage) {
+    this.system = { ...original.system };
+    this.user = new Map(original.user);
   }
-  if (type === 'date' && value instanceof Date) return value;
-  if (type === 'date' && typeof value === 'string') return parseDate(value);
-  if (type === 'timespan' && (typeof value === 'string' || typeof value === 'number')) {
-    const milliseconds = typeof value === 'string' ? parseTimeSpan(value) : value;
-    if (milliseconds > 0) return milliseconds;
-    throw new FilterEvaluationError(`sys.${name} must be positive`);
+
+  /** A property that exists keeps its spelling and its type. */
+  setUser(name: string, value: FilterValue): void {
+    const key = findUserKey(this.user, name) ?? name;
+    const existing = this.user.get(key) ?? null;
+    const converted = value === null || existing === null ? value : convert(value, typeName(existing));
+    this.user.set(key, converted);
+    this.changes.set.set(key, converted);
+    this.changes.removed.delete(key);
   }
-  throw new FilterEvaluationError(`sys.${name} cannot be set to a value of type ${typeName(value)}`);
-}
 
-function parseDate(text: string): Date {
-  // The service runs in UTC; JavaScript would read a time without a zone as local.
-  const hasZone = /(?:Z|GMT|UTC|:\d\d(?:\.\d+)? ?[+-]\d\d:?\d\d)$/i.test(text);
-  const date = new Date(hasZone ? text : `${text}Z`);
-  if (Number.isNaN(date.getTime())) throw new FilterEvaluationError(`'${text}' is not a date`);
-  return date;
-}
+  removeUser(name: string): void {
+    const key = findUserKey(this.user, name) ?? name;
+    this.user.delete(key);
+    this.changes.set.delete(key);
+    if (this.original.user.has(key)) this.changes.removed.add(key);
+  }
 
-/** .NET's notation: `days`, or `[days.]hours:minutes[:seconds[.fraction]]`. */
-function parseTimeSpan(text: string): number {
-  const match = /^(\d+)$|^(?:(\d+)\.)?([01]?\d|2[0-3]):([0-5]?\d)(?::([0-5]?\d(?:\.\d+)?))?$/.exec(
-    text.trim(),
-  );
-  if (!match) throw new FilterEvaluationError(`'${text}' is not a time span such as '1.12:30:00'`);
-  const [onlyDays, days, hours, minutes, seconds] = match.slice(1).map((part) => Number(part ?? 0));
-  return Math.round(((((onlyDays + days) * 24 + hours) * 60 + minutes) * 60 + seconds) * 1000);
+  setSystem({ name, write }: SystemProperty, value: FilterValue): void {
+    if (!write || value === null) return;
+    const { key, type } = write;
+    const converted = convert(value, type);
+    if (typeof converted === 'string' && converted.length > MAX_ID_LENGTH && IDS.includes(key)) {
+      throw new FilterEvaluationError(`sys.${name} may have at most ${MAX_ID_LENGTH} characters`);
+    }
+    if (typeof converted === 'number' && !(converted > 0)) {
+      throw new FilterEvaluationError(`sys.${name} must be positive`);
+    }
+    Object.assign(this.system, { [key]: converted });
+    if (!SENDER_WINS.includes(key) || !this.original.system[key]) {
+      Object.assign(this.changes.system, { [key]: converted });
+    }
+  }
 }

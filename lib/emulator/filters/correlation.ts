@@ -1,3 +1,4 @@
+import { FilterSyntaxError } from './errors.js';
 import { type FilterableMessage, type FilterValue, type Operand, readUserProperty } from './properties.js';
 
 const FIELDS = [
@@ -19,6 +20,9 @@ export function compileCorrelation(filter: CorrelationFilter): (message: Filtera
   // Clients write a field that is not part of the filter as null or as an empty element.
   const fields = FIELDS.filter((field) => filter[field]).map((field) => [field, filter[field]] as const);
   const properties = Object.entries(filter.properties ?? {});
+  if (fields.length + properties.length === 0) {
+    throw new FilterSyntaxError('A correlation filter needs at least one system or user property');
+  }
   return (message) =>
     fields.every(([field, value]) => message.system[field] === value) &&
     properties.every(([name, value]) => isSame(readUserProperty(message, name), value));

@@ -1,15 +1,8 @@
 import { randomUUID } from 'node:crypto';
-import { FilterEvaluationError } from './errors.js';
+import { toText } from './conversions.js';
 import { isLike } from './like.js';
-import { applySign, calculate, compare, type Known, refuse } from './operators.js';
-import {
-  describeUnknownSystemProperty,
-  type FilterableMessage,
-  findSystemProperty,
-  type Operand,
-  readSystemProperty,
-  readUserProperty,
-} from './properties.js';
+import { applySign, calculate, compare } from './operators.js';
+import { type FilterableMessage, type Operand, readUserProperty } from './properties.js';
 import type { Comparison, Expression, Predicate } from './syntax.js';
 
 /** Three-valued logic: `undefined` is unknown. */
@@ -31,7 +24,7 @@ export function decide(predicate: Predicate, message: FilterableMessage): Truth 
         evaluate(predicate.right, message),
       );
     case 'isNull':
-      return !isKnown(evaluate(predicate.property, message));
+      return (evaluate(predicate.property, message) ?? null) === null;
     case 'exists':
       return evaluate(predicate.property, message) !== undefined;
     case 'in': {
@@ -43,9 +36,9 @@ export function decide(predicate: Predicate, message: FilterableMessage): Truth 
     case 'like': {
       const text = evaluate(predicate.operand, message);
       const pattern = evaluate(predicate.pattern, message);
-      const escape = predicate.escape && evaluate(predicate.escape, message);
-      if (!isKnown(text) || !isKnown(pattern) || (predicate.escape && !isKnown(escape))) return undefined;
-      return typeof text === 'string' ? isLike(text, pattern, escape) : refuse('LIKE', text);
+      const escape = predicate.escape ? evaluate(predicate.escape, message) : '';
+      if (text === undefined || pattern === undefined || escape === undefined) return undefined;
+      return text !== null && pattern !== null && isLike(toText(text), toText(pattern), toText(escape ?? ''));
     }
   }
 }
@@ -57,22 +50,23 @@ export function evaluate(expression: Expression, message: FilterableMessage): Op
     case 'user':
       return readUserProperty(message, expression.name);
     case 'system':
-      return readSystemProperty(message, expression.property);
+      return expression.property.read(message.system);
     case 'newid':
       return randomUUID();
     case 'lookup': {
       const name = evaluate(expression.name, message);
-      if (!isKnown(name)) return undefined;
-      return typeof name === 'string' ? lookUp(name, message) : refuse('property', name);
+      return name === undefined || name === null ? undefined : readUserProperty(message, toText(name));
     }
     case 'sign': {
       const operand = evaluate(expression.operand, message);
-      return isKnown(operand) ? applySign(expression.operator, operand) : undefined;
+      return operand === undefined ? undefined : applySign(expression.operator, operand);
     }
     case 'arithmetic': {
       const left = evaluate(expression.left, message);
       const right = evaluate(expression.right, message);
-      return isKnown(left) && isKnown(right) ? calculate(expression.operator, left, right) : undefined;
+      return left === undefined || right === undefined
+        ? undefined
+        : calculate(expression.operator, left, right);
     }
   }
 }
@@ -90,17 +84,5 @@ function combine<Item>(kind: 'and' | 'or', items: Item[], truthOf: (item: Item) 
 }
 
 function compareOperands(operator: Comparison, left: Operand, right: Operand): Truth {
-  return isKnown(left) && isKnown(right) ? compare(operator, left, right) : undefined;
-}
-
-function lookUp(scopedName: string, message: FilterableMessage): Operand {
-  if (!/^sys\./i.test(scopedName)) return readUserProperty(message, scopedName.replace(/^user\./i, ''));
-  const name = scopedName.slice('sys.'.length);
-  const property = findSystemProperty(name);
-  if (!property) throw new FilterEvaluationError(describeUnknownSystemProperty(name));
-  return readSystemProperty(message, property);
-}
-
-function isKnown(operand: Operand): operand is Known {
-  return operand !== undefined && operand !== null;
+  return left === undefined || right === undefined ? undefined : compare(operator, left, right);
 }

@@ -1,16 +1,16 @@
+import { toDate, toInt64, toText, typeName, type Value } from './conversions.js';
 import { FilterEvaluationError } from './errors.js';
 import type { FilterValue } from './properties.js';
 import type { Arithmetic, Comparison } from './syntax.js';
 
 // Service Bus binds operators as C# does: an integer widens to a double, and nothing else converts.
 
-export type Known = NonNullable<FilterValue>;
-
 /** No property may be larger, and without a limit `SET a = a + a + a; SET a = ...` would exhaust memory. */
 const MAX_STRING_LENGTH = 32 * 1024;
 
-export function compare(operator: Comparison, left: Known, right: Known): boolean {
+export function compare(operator: Comparison, left: FilterValue, right: FilterValue): boolean {
   const isEquality = operator === '=' || operator === '<>' || operator === '!=';
+  if (left === null || right === null) return isEquality && (left === right) === (operator === '=');
   const [a, b] = comparable(left, right, isEquality) ?? refuse(operator, left, right);
   switch (operator) {
     case '=':
@@ -29,21 +29,22 @@ export function compare(operator: Comparison, left: Known, right: Known): boolea
   }
 }
 
-function comparable(left: Known, right: Known, isEquality: boolean): [Known, Known] | undefined {
+function comparable(left: Value, right: Value, isEquality: boolean): [Value, Value] | undefined {
   if (typeof left === 'bigint' && typeof right === 'bigint') return [left, right];
   if (isNumeric(left) && isNumeric(right)) return [Number(left), Number(right)];
   if (left instanceof Date && right instanceof Date) return [left.getTime(), right.getTime()];
   return isEquality && typeof left === typeof right ? [left, right] : undefined;
 }
 
-export function calculate(operator: Arithmetic, left: Known, right: Known): Known {
+export function calculate(operator: Arithmetic, left: FilterValue, right: FilterValue): FilterValue {
+  if (operator === '+' && (typeof left === 'string' || typeof right === 'string')) {
+    return concatenate(toText(left ?? ''), toText(right ?? ''));
+  }
+  if (left === null || right === null) return null;
   if (typeof left === 'bigint' && typeof right === 'bigint') {
-    return BigInt.asIntN(64, calculateIntegers(operator, left, right));
+    return toInt64(calculateIntegers(operator, left, right));
   }
   if (isNumeric(left) && isNumeric(right)) return calculateDoubles(operator, Number(left), Number(right));
-  if (operator === '+' && (typeof left === 'string' || typeof right === 'string')) {
-    return concatenate(toText(left), toText(right));
-  }
   if (left instanceof Date) {
     if (right instanceof Date && operator === '-') return left.getTime() - right.getTime();
     if (typeof right === 'number' && (operator === '+' || operator === '-')) {
@@ -53,10 +54,11 @@ export function calculate(operator: Arithmetic, left: Known, right: Known): Know
   return refuse(operator, left, right);
 }
 
-export function applySign(operator: '+' | '-', operand: Known): Known {
+export function applySign(operator: '+' | '-', operand: FilterValue): FilterValue {
+  if (operand === null) return null;
   if (!isNumeric(operand)) return refuse(operator, operand);
   if (operator === '+') return operand;
-  return typeof operand === 'bigint' ? BigInt.asIntN(64, -operand) : -operand;
+  return typeof operand === 'bigint' ? toInt64(-operand) : -operand;
 }
 
 function calculateIntegers(operator: Arithmetic, left: bigint, right: bigint): bigint {
@@ -79,28 +81,11 @@ function concatenate(left: string, right: string): string {
   throw new FilterEvaluationError(`A string grew beyond ${MAX_STRING_LENGTH} characters`);
 }
 
-function toDate(milliseconds: number): Date {
-  const date = new Date(milliseconds);
-  if (Number.isNaN(date.getTime())) throw new FilterEvaluationError('A date is out of range');
-  return date;
-}
-
-function toText(value: Known): string {
-  if (typeof value === 'boolean') return value ? 'True' : 'False';
-  return value instanceof Date ? toDate(value.getTime()).toISOString() : String(value);
-}
-
-function isNumeric(value: Known): value is number | bigint {
+function isNumeric(value: Value): value is number | bigint {
   return typeof value === 'number' || typeof value === 'bigint';
 }
 
-export function typeName(value: Known): string {
-  if (value instanceof Date) return 'date';
-  if (isNumeric(value)) return typeof value === 'bigint' ? 'integer' : 'double';
-  return typeof value;
-}
-
-export function refuse(operator: string, ...operands: Known[]): never {
+function refuse(operator: string, ...operands: Value[]): never {
   throw new FilterEvaluationError(
     `'${operator}' cannot be applied to ${operands.map(typeName).join(' and ')}`,
   );

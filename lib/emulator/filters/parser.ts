@@ -1,5 +1,4 @@
 import { FilterSyntaxError } from './errors.js';
-import { describeLikeFault } from './like.js';
 import { describeUnknownSystemProperty, type FilterValue, findSystemProperty } from './properties.js';
 import {
   type Arithmetic,
@@ -27,16 +26,19 @@ type Node = Predicate | Expression;
 export class SqlParser {
   private readonly tokens: Tokens;
   private readonly parameters: Map<string, FilterValue>;
+  private readonly unusedParameters: Set<string>;
   private depth = 0;
 
   constructor(sql: string, parameters: Record<string, FilterValue> = {}) {
     this.tokens = new Tokens(sql);
-    this.parameters = new Map(Object.entries(parameters).map(([name, value]) => [parameterKey(name), value]));
+    this.parameters = new Map(Object.entries(parameters).map(([name, value]) => [name.toLowerCase(), value]));
+    this.unusedParameters = new Set(this.parameters.keys());
   }
 
   parseFilter(): Predicate {
     const predicate = this.asPredicate(this.or());
     if (!this.tokens.atEnd) throw this.tokens.unexpected('AND, OR or the end of the filter');
+    this.refuseUnusedParameters();
     return predicate;
   }
 
@@ -50,9 +52,15 @@ export class SqlParser {
         );
       }
       statements.push(this.statement());
-      this.tokens.accept(';', ',');
+      this.tokens.accept(';');
     } while (!this.tokens.atEnd);
+    this.refuseUnusedParameters();
     return statements;
+  }
+
+  private refuseUnusedParameters(): void {
+    const [unused] = this.unusedParameters;
+    if (unused !== undefined) throw new FilterSyntaxError(`The parameter ${unused} is never used`);
   }
 
   private statement(): Statement {
@@ -60,11 +68,8 @@ export class SqlParser {
     if (!verb) throw this.tokens.unexpected('SET or REMOVE');
     const first = this.tokens.next();
     const target = this.property(first);
-    if (verb === 'REMOVE') {
-      if (target.kind === 'user') return { kind: 'remove', name: target.name };
-      throw new FilterSyntaxError('A system property cannot be removed', first.offset);
-    }
-    if (target.kind === 'system' && !target.property.writable) {
+    if (verb === 'REMOVE') return { kind: 'remove', target };
+    if (target.kind === 'system' && !target.property.write) {
       throw new FilterSyntaxError(`sys.${target.property.name} is read-only`, first.offset);
     }
     this.tokens.expect('=');
@@ -93,14 +98,14 @@ export class SqlParser {
   }
 
   private test(): Node {
-    const { offset } = this.tokens.current;
     if (this.tokens.accept('EXISTS')) {
       this.tokens.expect('(');
-      const property = asProperty(this.expression(), 'EXISTS', offset);
+      const property = this.property(this.tokens.next());
       this.tokens.expect(')');
       return { kind: 'exists', property };
     }
 
+    const { offset } = this.tokens.current;
     const left = this.sum();
     if (isPredicate(left)) return left;
 
@@ -108,9 +113,12 @@ export class SqlParser {
     if (operator) return { kind: 'compare', operator, left, right: this.expression() };
 
     if (this.tokens.accept('IS')) {
+      if (left.kind !== 'user' && left.kind !== 'system') {
+        throw new FilterSyntaxError('IS NULL applies only to a property', offset);
+      }
       const negated = this.tokens.accept('NOT');
       this.tokens.expect('NULL');
-      return negateIf(negated, { kind: 'isNull', property: asProperty(left, 'IS NULL', offset) });
+      return negateIf(negated, { kind: 'isNull', property: left });
     }
 
     const negated = this.tokens.accept('NOT');
@@ -132,11 +140,10 @@ export class SqlParser {
   private like(operand: Expression): Predicate {
     const { offset } = this.tokens.current;
     const pattern = this.expression();
-    const escape = this.tokens.accept('ESCAPE') && this.expression();
-    if (pattern.kind === 'constant' && (!escape || escape.kind === 'constant')) {
-      const fault = describeLikeFault(pattern.value, escape?.value);
-      if (fault) throw new FilterSyntaxError(fault, offset);
+    if (pattern.kind === 'constant' && typeof pattern.value !== 'string') {
+      throw new FilterSyntaxError('The pattern of LIKE must be a string', offset);
     }
+    const escape = this.tokens.accept('ESCAPE') && this.expression();
     return { kind: 'like', operand, pattern, escape };
   }
 
@@ -197,8 +204,9 @@ export class SqlParser {
   }
 
   private parameter({ text, offset }: Token): Expression {
-    const value = this.parameters.get(parameterKey(text));
+    const value = this.parameters.get(text.toLowerCase());
     if (value === undefined) throw new FilterSyntaxError(`The parameter ${text} has no value`, offset);
+    this.unusedParameters.delete(text.toLowerCase());
     return { kind: 'constant', value };
   }
 
@@ -232,7 +240,7 @@ export class SqlParser {
   }
 
   private name(token: Token): string {
-    if ((token.kind === 'name' || token.kind === 'quotedName') && token.text) return token.text;
+    if (token.kind === 'name' || token.kind === 'quotedName') return token.text;
     throw this.tokens.unexpected('a property name', token);
   }
 
@@ -261,17 +269,8 @@ export class SqlParser {
   }
 }
 
-function parameterKey(name: string): string {
-  return name.replace(/^@/, '').toLowerCase();
-}
-
 function negateIf(not: 'NOT' | undefined, operand: Predicate): Predicate {
   return not ? { kind: 'not', operand } : operand;
-}
-
-function asProperty(node: Expression, operator: string, offset: number): Expression {
-  if (node.kind === 'user' || node.kind === 'system' || node.kind === 'lookup') return node;
-  throw new FilterSyntaxError(`${operator} applies only to a property`, offset);
 }
 
 function numberConstant({ text, offset }: Token, sign = ''): Expression {

@@ -1,7 +1,10 @@
 /** AMQP integers are `bigint`; floats are `number`. A time span is a `number` of milliseconds. */
 export type FilterValue = string | number | bigint | boolean | Date | null;
 
-/** What an operand evaluates to. `undefined` is SQL's unknown: the value of a missing property. */
+/**
+ * What an operand evaluates to. `undefined` is SQL's unknown: the value of a missing user property.
+ * `null` is a value like any other, as in C#.
+ */
 export type Operand = FilterValue | undefined;
 
 export interface SystemProperties {
@@ -35,32 +38,57 @@ export interface FilterableMessage {
 export interface SystemProperty {
   /** As written after `sys.`. */
   name: string;
-  key: keyof SystemProperties;
-  type: 'string' | 'integer' | 'date' | 'timespan';
-  writable: boolean;
+  read(system: SystemProperties): FilterValue;
+  /** Where and as what an action stores it. Absent if it is read-only. */
+  write?: { key: keyof SystemProperties; type: 'string' | 'date' | 'timespan' };
+}
+
+// .NET's extremes stand in for a date or time span that is not set.
+const FIRST_DATE_MS = -62_135_596_800_000;
+const LAST_DATE_MS = 253_402_300_799_999;
+const LONGEST_TIME_SPAN_MS = 922_337_203_685_477;
+
+function text(name: string, key: keyof SystemProperties): SystemProperty {
+  return { name, read: (system) => system[key] ?? null, write: { key, type: 'string' } };
 }
 
 const SYSTEM_PROPERTIES: readonly SystemProperty[] = [
-  { name: 'MessageId', key: 'messageId', type: 'string', writable: true },
-  { name: 'CorrelationId', key: 'correlationId', type: 'string', writable: true },
-  { name: 'To', key: 'to', type: 'string', writable: true },
-  { name: 'ReplyTo', key: 'replyTo', type: 'string', writable: true },
-  { name: 'Label', key: 'subject', type: 'string', writable: true },
-  { name: 'SessionId', key: 'sessionId', type: 'string', writable: true },
-  { name: 'ReplyToSessionId', key: 'replyToSessionId', type: 'string', writable: true },
-  { name: 'ContentType', key: 'contentType', type: 'string', writable: true },
-  { name: 'PartitionKey', key: 'partitionKey', type: 'string', writable: true },
-  { name: 'ViaPartitionKey', key: 'viaPartitionKey', type: 'string', writable: true },
-  { name: 'TimeToLive', key: 'timeToLive', type: 'timespan', writable: true },
-  { name: 'ScheduledEnqueueTimeUtc', key: 'scheduledEnqueueTimeUtc', type: 'date', writable: true },
-  { name: 'DeadLetterSource', key: 'deadLetterSource', type: 'string', writable: false },
-  { name: 'EnqueuedTimeUtc', key: 'enqueuedTimeUtc', type: 'date', writable: false },
-  { name: 'ExpiresAtUtc', key: 'expiresAtUtc', type: 'date', writable: false },
-  { name: 'SequenceNumber', key: 'sequenceNumber', type: 'integer', writable: false },
-  { name: 'EnqueuedSequenceNumber', key: 'enqueuedSequenceNumber', type: 'integer', writable: false },
-  { name: 'Size', key: 'size', type: 'integer', writable: false },
-  { name: 'DeliveryCount', key: 'deliveryCount', type: 'integer', writable: false },
+  text('MessageId', 'messageId'),
+  text('CorrelationId', 'correlationId'),
+  text('To', 'to'),
+  text('ReplyTo', 'replyTo'),
+  text('Label', 'subject'),
+  text('SessionId', 'sessionId'),
+  text('ReplyToSessionId', 'replyToSessionId'),
+  text('ContentType', 'contentType'),
+  text('PartitionKey', 'partitionKey'),
+  {
+    name: 'TimeToLive',
+    read: (system) => system.timeToLive ?? LONGEST_TIME_SPAN_MS,
+    write: { key: 'timeToLive', type: 'timespan' },
+  },
+  {
+    name: 'ScheduledEnqueueTimeUtc',
+    read: (system) => system.scheduledEnqueueTimeUtc ?? new Date(FIRST_DATE_MS),
+    write: { key: 'scheduledEnqueueTimeUtc', type: 'date' },
+  },
+  { name: 'ViaPartitionKey', read: (system) => system.viaPartitionKey ?? null },
+  { name: 'DeadLetterSource', read: (system) => system.deadLetterSource ?? null },
+  { name: 'EnqueuedTimeUtc', read: (system) => system.enqueuedTimeUtc ?? new Date(FIRST_DATE_MS) },
+  { name: 'ExpiresAtUtc', read: (system) => system.expiresAtUtc ?? expiryOf(system) },
+  { name: 'SequenceNumber', read: (system) => BigInt(system.sequenceNumber ?? 0) },
+  {
+    name: 'EnqueuedSequenceNumber',
+    read: (system) => BigInt(system.enqueuedSequenceNumber ?? system.sequenceNumber ?? 0),
+  },
+  { name: 'Size', read: (system) => BigInt(system.size ?? 0) },
+  // The service counts the topic's own reading of the message as a delivery.
+  { name: 'DeliveryCount', read: (system) => BigInt(system.deliveryCount || 1) },
 ];
+
+function expiryOf({ enqueuedTimeUtc, timeToLive = Infinity }: SystemProperties): Date {
+  return new Date(Math.min((enqueuedTimeUtc?.getTime() ?? Infinity) + timeToLive, LAST_DATE_MS));
+}
 
 export function findSystemProperty(name: string): SystemProperty | undefined {
   return SYSTEM_PROPERTIES.find((property) => property.name.toLowerCase() === name.toLowerCase());
@@ -72,11 +100,6 @@ export function describeUnknownSystemProperty(name: string): string {
       ? 'The subject is sys.Label'
       : `There are ${SYSTEM_PROPERTIES.map((property) => property.name).join(', ')}`;
   return `There is no system property '${name}'. ${remedy}`;
-}
-
-export function readSystemProperty({ system }: FilterableMessage, property: SystemProperty): FilterValue {
-  const value = system[property.key] ?? null;
-  return property.type === 'integer' && typeof value === 'number' ? BigInt(value) : value;
 }
 
 /** Names are case-insensitive. This is the spelling that the message uses, if it has the property. */

@@ -18,12 +18,12 @@ export type Predicate =
   | { kind: 'not'; operand: Predicate }
   | { kind: 'and' | 'or'; left: Predicate; right: Predicate }
   | { kind: 'compare'; operator: Comparison; left: Expression; right: Expression }
-  | { kind: 'isNull' | 'exists'; property: Expression }
+  | { kind: 'isNull' | 'exists'; property: Property }
   | { kind: 'in'; operand: Expression; candidates: Expression[] }
   | { kind: 'like'; operand: Expression; pattern: Expression; escape?: Expression };
 
 export type Statement =
-  { kind: 'set'; target: Property; value: Expression } | { kind: 'remove'; name: string };
+  { kind: 'set'; target: Property; value: Expression } | { kind: 'remove'; target: Property };
 
 const PREDICATE_KINDS: readonly string[] = ['not', 'and', 'or', 'compare', 'isNull', 'exists', 'in', 'like'];
 

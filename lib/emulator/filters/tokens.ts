@@ -14,7 +14,7 @@ const KEYWORD = /^(?:AND|OR|NOT|IS|NULL|IN|LIKE|ESCAPE|EXISTS|TRUE|FALSE|SET|REM
 // The lookaheads keep a doubled closing character from being read as the end of one token and the start of another.
 const LEXEMES: readonly [Token['kind'], RegExp][] = [
   ['name', /^\p{L}[\p{L}\p{Nd}_]*/u],
-  ['number', /^(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?/i],
+  ['number', /^\d+(?:\.\d+)?(?:e[+-]?\d+)?/i],
   ['string', /^'(?:[^']|'')*'(?!')/],
   ['quotedName', /^(?:"(?:[^"]|"")*"(?!")|\[(?:[^\]]|\]\])*\](?!\]))/],
   ['parameter', /^@[\p{L}\p{Nd}_]+/u],
