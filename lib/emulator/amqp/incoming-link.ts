@@ -1,0 +1,87 @@
+import { BrokerError, tooLarge } from '../broker/errors.js';
+import { type AttachReply, type Channel, Link } from './link.js';
+import { rejected } from './protocol.js';
+import type { Field, Typed } from './types.js';
+import { flagOf, isNull, numberOf, required } from './values.js';
+
+const CREDIT = 1000;
+
+export interface IncomingDelivery {
+  readonly format: number;
+  /** The state that the transfer carried, such as its transaction. */
+  readonly state: Field;
+  /** Its own copy of the bytes. */
+  readonly payload: Buffer;
+}
+
+interface PartialDelivery {
+  readonly id: number;
+  readonly format: number;
+  readonly chunks: Buffer[];
+  state: Field;
+  settled: boolean;
+  size: number;
+}
+
+/** A link on which the client sends. */
+export class IncomingLink extends Link {
+  readonly role = 'receiver';
+  /** Returns the outcome, or throws to reject the delivery. */
+  onDelivery!: (delivery: IncomingDelivery) => Typed;
+  private deliveryCount: number;
+  private credit = 0;
+  private maxMessageBytes = 0;
+  private partial: PartialDelivery | undefined;
+
+  constructor(session: Channel, attach: Typed[]) {
+    super(session, attach);
+    this.deliveryCount = numberOf(attach[9]) ?? 0;
+  }
+
+  override open(reply: AttachReply & { maxMessageBytes: number }): void {
+    super.open(reply);
+    this.maxMessageBytes = reply.maxMessageBytes;
+    this.writeFlow();
+  }
+
+  writeFlow(): void {
+    this.credit = CREDIT;
+    if (this.state === 'open') this.session.writeFlow(this.handle, this.deliveryCount, CREDIT, false);
+  }
+
+  onTransfer([, id, , format, settled, more, , state, , aborted]: Typed[], chunk: Buffer): void {
+    if (this.state !== 'open') return;
+    const delivery = (this.partial ??= {
+      id: required(numberOf(id), 'delivery-id'),
+      format: numberOf(format) ?? 0,
+      chunks: [],
+      state: undefined,
+      settled: false,
+      size: 0,
+    });
+    delivery.settled ||= flagOf(settled);
+    if (!isNull(state)) delivery.state = state;
+    // Past the limit, only the size is kept.
+    if ((delivery.size += chunk.length) <= this.maxMessageBytes && chunk.length > 0)
+      delivery.chunks.push(chunk);
+    if (flagOf(more) && !flagOf(aborted)) return;
+
+    this.partial = undefined;
+    this.deliveryCount = (this.deliveryCount + 1) >>> 0;
+    this.onActivity?.();
+    if (!flagOf(aborted)) {
+      const outcome = this.outcomeOf(delivery);
+      if (!delivery.settled) this.session.writeDisposition('receiver', delivery.id, outcome);
+    }
+    if (--this.credit <= CREDIT / 2) this.writeFlow();
+  }
+
+  private outcomeOf({ format, state, chunks, size }: PartialDelivery): Typed {
+    if (size > this.maxMessageBytes) return rejected(tooLarge(size, this.maxMessageBytes));
+    try {
+      return this.onDelivery({ format, state, payload: Buffer.concat(chunks, size) });
+    } catch (error) {
+      return rejected(BrokerError.from(error));
+    }
+  }
+}

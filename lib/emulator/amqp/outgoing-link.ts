@@ -1,0 +1,75 @@
+import { BrokerError } from '../broker/errors.js';
+import { type AttachReply, Link } from './link.js';
+import { distance } from './protocol.js';
+import type { Typed } from './types.js';
+
+/** A link on which the client receives. */
+export class OutgoingLink extends Link {
+  readonly role = 'sender';
+  /** Called with the change in credit, which may be negative. Send what is ready from within the call. */
+  onCredit!: (change: number) => void;
+  credit = 0;
+  private deliveryCount = 0;
+  private unsent = 0;
+  private isDrainDue = false;
+  /** Credit that came while the attach was held back. */
+  private earlyFlow: Parameters<OutgoingLink['onFlow']> | undefined;
+
+  override open(reply?: AttachReply): void {
+    super.open(reply);
+    if (this.earlyFlow) this.onFlow(...this.earlyFlow);
+  }
+
+  send(payload: Buffer, tag: Buffer, onDisposition?: (state: Typed) => Typed): void {
+    this.credit--;
+    this.deliveryCount = (this.deliveryCount + 1) >>> 0;
+    this.unsent++;
+    this.session.send({
+      handle: this.handle,
+      tag,
+      payload,
+      id: undefined,
+      onSent: this.onSent,
+      onDisposition,
+    });
+  }
+
+  onFlow(deliveryCount: number, credit: number, drain: boolean): void {
+    if (this.state === 'attaching') this.earlyFlow = [deliveryCount, credit, drain];
+    if (this.state !== 'open') return;
+    this.onActivity?.();
+    this.setCredit(Math.max(0, credit - distance(deliveryCount, this.deliveryCount)));
+    if (!drain) return;
+    this.deliveryCount = (this.deliveryCount + this.credit) >>> 0;
+    this.setCredit(0);
+    this.isDrainDue = true;
+    this.finishDrain();
+  }
+
+  writeFlow(drain = false): void {
+    if (this.state === 'open') this.session.writeFlow(this.handle, this.deliveryCount, this.credit, drain);
+  }
+
+  private readonly onSent = (): void => {
+    this.unsent--;
+    this.onActivity?.();
+    this.finishDrain();
+  };
+
+  /** The answer to a drain must follow the transfers that it accounts for. */
+  private finishDrain(): void {
+    if (!this.isDrainDue || this.unsent > 0) return;
+    this.isDrainDue = false;
+    this.writeFlow(true);
+  }
+
+  private setCredit(credit: number): void {
+    const change = credit - this.credit;
+    this.credit = credit;
+    try {
+      if (change !== 0 && this.state === 'open') this.onCredit(change);
+    } catch (error) {
+      this.close(BrokerError.from(error));
+    }
+  }
+}

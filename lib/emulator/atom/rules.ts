@@ -1,0 +1,133 @@
+import { invalidArgument } from '../broker/errors.js';
+import type { Rule, RuleDefinition } from '../broker/topic.js';
+import { formatDuration, ISO_DURATION, parseDuration } from '../duration.js';
+import type { FilterDefinition, FilterValue } from '../filters/rule.js';
+import { type Content, type Element, elementOf, listOf, textOf, timestamp } from './xml.js';
+
+const COMPATIBILITY_LEVEL = 20;
+const CORRELATION_FIELDS = [
+  ['correlationId', 'CorrelationId'],
+  ['messageId', 'MessageId'],
+  ['to', 'To'],
+  ['replyTo', 'ReplyTo'],
+  ['subject', 'Label'],
+  ['sessionId', 'SessionId'],
+  ['replyToSessionId', 'ReplyToSessionId'],
+  ['contentType', 'ContentType'],
+] as const;
+
+type Values = Record<string, FilterValue>;
+type Part = 'filter' | 'action';
+
+const typeOf = (content: Content): string | undefined =>
+  textOf(elementOf(content)['@type'])?.replace(/^.*:/, '');
+
+export function readRule(name: string, description: Element): RuleDefinition {
+  const declaredTypes = new Map<string, string>();
+  const readValues = (part: Part, content: Content): Values => {
+    const pairs = listOf(elementOf(content).KeyValueOfstringanyType).map(elementOf);
+    return Object.fromEntries(
+      pairs.map(({ Key, Value }) => {
+        const [key, type] = [textOf(Key) ?? '', typeOf(Value) ?? 'string'];
+        declaredTypes.set(`${part}/${key}`, type);
+        return [key, readValue(type, textOf(Value))];
+      }),
+    );
+  };
+  const action = elementOf(description.Action);
+  const expression = textOf(action.SqlExpression);
+  return {
+    name,
+    filter: readFilter(elementOf(description.Filter), (content) => readValues('filter', content)),
+    action: expression ? { expression, parameters: readValues('action', action.Parameters) } : undefined,
+    declaredTypes,
+  };
+}
+
+function readFilter(filter: Element, readValues: (content: Content) => Values): FilterDefinition {
+  const type = typeOf(filter) ?? 'TrueFilter';
+  switch (type) {
+    case 'TrueFilter':
+      return { kind: 'true' };
+    case 'FalseFilter':
+      return { kind: 'false' };
+    case 'SqlFilter':
+      return {
+        kind: 'sql',
+        expression: textOf(filter.SqlExpression) ?? '',
+        parameters: readValues(filter.Parameters),
+      };
+    case 'CorrelationFilter':
+      return {
+        kind: 'correlation',
+        ...Object.fromEntries(CORRELATION_FIELDS.map(([field, name]) => [field, textOf(filter[name])])),
+        properties: readValues(filter.Properties),
+      };
+    default:
+      throw invalidArgument(`'${type}' is not a type of filter.`);
+  }
+}
+
+function readValue(type: string, text: string | undefined): FilterValue {
+  if (text === undefined) return null;
+  if (type === 'string' || type === 'guid' || type === 'anyURI') return text;
+  const trimmed = text.trim();
+  if (['int', 'long', 'short', 'byte'].includes(type) && /^-?\d{1,19}$/.test(trimmed)) return BigInt(trimmed);
+  if (['double', 'float', 'decimal'].includes(type) && Number.isFinite(Number(text))) return Number(text);
+  if (type === 'boolean' && /^(true|false)$/i.test(trimmed)) return trimmed.toLowerCase() === 'true';
+  if (type === 'duration' && ISO_DURATION.test(trimmed)) return parseDuration(trimmed);
+  // A time without a zone is UTC to the broker, but local time to JavaScript.
+  const date = new Date(/T[\d:.]+$/.test(trimmed) ? `${trimmed}Z` : trimmed);
+  if (type === 'dateTime' && !Number.isNaN(date.getTime())) return date;
+  throw invalidArgument(`${JSON.stringify(text.slice(0, 100))} is not a value of the type '${type}'.`);
+}
+
+export function describeRule(rule: Rule): Element {
+  const { filter, action } = rule;
+  const values = (part: Part, given: Values = {}): Element | undefined => {
+    const pairs = Object.entries(given).map(([key, value]) => ({
+      Key: key,
+      Value: describeValue(value, rule.declaredTypes?.get(`${part}/${key}`)),
+    }));
+    return pairs.length > 0 ? { KeyValueOfstringanyType: pairs } : undefined;
+  };
+  const sql = (type: string, expression: string, parameters?: Element): Element => ({
+    '@i:type': type,
+    SqlExpression: expression,
+    CompatibilityLevel: COMPATIBILITY_LEVEL,
+    Parameters: parameters,
+  });
+  const describeFilter = (): Element => {
+    if (filter.kind === 'true') return sql('TrueFilter', '1=1');
+    if (filter.kind === 'false') return sql('FalseFilter', '1=0');
+    if (filter.kind === 'sql')
+      return sql('SqlFilter', filter.expression, values('filter', filter.parameters));
+    return {
+      '@i:type': 'CorrelationFilter',
+      ...Object.fromEntries(CORRELATION_FIELDS.map(([field, name]) => [name, filter[field]])),
+      Properties: values('filter', filter.properties),
+    };
+  };
+  return {
+    Filter: describeFilter(),
+    Action: action
+      ? sql('SqlRuleAction', action.expression, values('action', action.parameters))
+      : { '@i:type': 'EmptyRuleAction' },
+    CreatedAt: timestamp(rule.createdAt),
+    Name: rule.name,
+  };
+}
+
+function describeValue(value: FilterValue, type = inferType(value)): Element {
+  if (value === null) return { '@i:nil': 'true' };
+  let text = value instanceof Date ? value.toISOString() : String(value);
+  if (type === 'duration') text = formatDuration(value as number);
+  // The JS SDK cuts exactly five characters off the type.
+  return { '@i:type': `d6p1:${type}`, '@xmlns:d6p1': 'http://www.w3.org/2001/XMLSchema', '#text': text };
+}
+
+function inferType(value: FilterValue): string {
+  if (typeof value === 'bigint') return BigInt.asIntN(32, value) === value ? 'int' : 'long';
+  if (typeof value === 'number') return 'double';
+  return value instanceof Date ? 'dateTime' : typeof value;
+}

@@ -1,0 +1,179 @@
+import { createHash } from 'node:crypto';
+import { DuplicateHistory } from './duplicate-history.js';
+import { Entity } from './entity.js';
+import type { Timer } from './environment.js';
+import { BrokerError, notAllowed, quotaExceeded, tooLarge } from './errors.js';
+import { KB, LIMITS, MB } from './limits.js';
+import type { Arrival, Content, MessageFields, StoredMessage } from './message.js';
+
+/** High enough that sequence numbers pass 2^53, as they do on Azure. */
+const FIRST_PARTITION = 51;
+
+/** An entity that can be sent to. It numbers messages, drops duplicates and holds scheduled messages back. */
+export abstract class Destination extends Entity {
+  private readonly history = new DuplicateHistory(this.surroundings.clock);
+  private readonly scheduled = new Map<bigint, { message: StoredMessage; timer: Timer }>();
+  private lastPosition = 0;
+
+  get maxMessageBytes(): number {
+    return this.settings.maxMessageSizeInKilobytes * KB;
+  }
+
+  /** A partitioned entity has its size once per partition. */
+  get capacityInMegabytes(): number {
+    const { enablePartitioning, maxSizeInMegabytes } = this.settings;
+    const isMultiplied = enablePartitioning && this.surroundings.tier !== 'Premium';
+    return maxSizeInMegabytes * (isMultiplied ? LIMITS.partitions : 1);
+  }
+
+  /** The throttling credits that one message costs. */
+  get cost(): number {
+    return 1;
+  }
+
+  /** Takes all of the messages or none, and returns their sequence numbers. */
+  send(contents: readonly Content[], hops = 0): bigint[] {
+    this.check(contents);
+    return contents.map((content) => this.accept(content, hops));
+  }
+
+  /** Send-via: what cannot go on to `target` ends in this entity's transfer dead-letter queue. */
+  transfer(contents: readonly Content[], target: string): void {
+    const refusal = this.refusal('Send');
+    if (refusal) throw refusal;
+    this.touch();
+    for (const content of contents) {
+      const failure = this.surroundings.forward(target, content, 1);
+      if (!failure) continue;
+      this.deadLetter(
+        this.toStored(content, this.stamp(content.fields, 0)),
+        failure,
+        this.transferDeadLetters,
+      );
+    }
+  }
+
+  /** Throws what `send` would throw, and changes nothing. */
+  check(contents: readonly Content[]): void {
+    const refusal = this.refusal('Send');
+    if (refusal) throw refusal;
+    if (contents.length > LIMITS.messagesPerBatch) {
+      throw quotaExceeded(`A batch may hold at most ${LIMITS.messagesPerBatch} messages.`);
+    }
+    let size = this.sizeInBytes;
+    for (const content of contents) {
+      this.checkMessage(content);
+      size += content.size;
+    }
+    if (size > this.capacityInMegabytes * MB) {
+      throw quotaExceeded(
+        `The maximum entity size has been reached or exceeded for '${this.path}'. Size of entity in bytes: ${this.sizeInBytes}, Max entity size in bytes: ${this.capacityInMegabytes * MB}.`,
+      );
+    }
+    if (this.settings.enablePartitioning && new Set(contents.map((c) => this.keyOf(c.fields))).size > 1) {
+      throw notAllowed(
+        'Batching messages with distinct SessionId, PartitionKey, or MessageId is not supported for an entity with partitioning enabled.',
+      );
+    }
+  }
+
+  /** For a message that has passed `check`. A duplicate is dropped without a word, and its number is 0. */
+  accept(content: Content, hops = 0): bigint {
+    const { clock } = this.surroundings;
+    const { fields } = content;
+    this.touch();
+    if (this.isDuplicate(fields)) return 0n;
+    const arrival = this.stamp(fields, hops);
+    const dueAt = fields.scheduledEnqueueTimeUtc?.getTime() ?? 0;
+    const message = this.toStored(content, arrival);
+    const { sequenceNumber } = message;
+    if (dueAt <= clock.now()) {
+      this.put(content, arrival);
+      return sequenceNumber;
+    }
+    const timer = clock.at(dueAt, () => {
+      this.unschedule(sequenceNumber);
+      this.touch();
+      this.put(content, this.stamp(fields, hops));
+    });
+    message.state = 'scheduled';
+    this.scheduled.set(sequenceNumber, { message, timer });
+    this.messages.add(message);
+    return sequenceNumber;
+  }
+
+  cancelScheduled(sequenceNumbers: readonly bigint[]): void {
+    const unknown = sequenceNumbers.find((number) => !this.scheduled.has(number));
+    if (unknown !== undefined) {
+      throw new BrokerError('com.microsoft:message-not-found', `No message ${unknown} is scheduled.`);
+    }
+    for (const number of new Set(sequenceNumbers)) this.unschedule(number);
+  }
+
+  override close(): void {
+    super.close();
+    for (const { timer } of this.scheduled.values()) timer.cancel();
+  }
+
+  private unschedule(sequenceNumber: bigint): void {
+    const { message, timer } = this.scheduled.get(sequenceNumber)!;
+    timer.cancel();
+    this.scheduled.delete(sequenceNumber);
+    this.messages.remove(message);
+  }
+
+  private checkMessage({ fields, size, headerSize }: Content): void {
+    if (size > this.maxMessageBytes) throw tooLarge(size, this.maxMessageBytes);
+    if (headerSize > LIMITS.headerBytes) {
+      throw quotaExceeded(
+        `The properties of the message take ${headerSize} bytes, more than the ${LIMITS.headerBytes} allowed.`,
+      );
+    }
+    for (const name of ['messageId', 'sessionId', 'replyToSessionId', 'partitionKey'] as const) {
+      if ((fields[name]?.length ?? 0) > LIMITS.idLength) {
+        throw new BrokerError(
+          'com.microsoft:argument-out-of-range',
+          `The ${name} of a message may have at most ${LIMITS.idLength} characters.`,
+        );
+      }
+    }
+    const { sessionId, partitionKey } = fields;
+    if (this.settings.requiresSession && sessionId === undefined) {
+      throw notAllowed(
+        `The SessionId was not set on a message, and it cannot be sent to the entity '${this.path}', which requires sessions.`,
+      );
+    }
+    if (this.settings.enablePartitioning && sessionId && partitionKey && sessionId !== partitionKey) {
+      throw notAllowed('The SessionId and the PartitionKey of a message must be equal if both are set.');
+    }
+  }
+
+  private isDuplicate(fields: MessageFields): boolean {
+    const { requiresDuplicateDetection, enablePartitioning } = this.settings;
+    if (!requiresDuplicateDetection) return false;
+    const key = enablePartitioning
+      ? JSON.stringify([fields.messageId, this.keyOf(fields)])
+      : fields.messageId;
+    return !this.history.record(key, this.settings.duplicateDetectionHistoryTimeWindow);
+  }
+
+  private stamp(fields: MessageFields, hops: number): Arrival {
+    const position = ++this.lastPosition;
+    let partition = 0;
+    if (this.settings.enablePartitioning) {
+      const key = this.keyOf(fields);
+      const spread = key === undefined ? position : createHash('sha256').update(key).digest()[0];
+      partition = FIRST_PARTITION + (spread % LIMITS.partitions);
+    }
+    return { position, partition, hops, enqueuedAt: this.surroundings.clock.now() };
+  }
+
+  /** What picks the partition. */
+  private keyOf({ sessionId, partitionKey, messageId }: MessageFields): string | undefined {
+    return sessionId ?? partitionKey ?? (this.settings.requiresDuplicateDetection ? messageId : undefined);
+  }
+}
+
+export class Queue extends Destination {
+  readonly kind = 'queue';
+}

@@ -1,0 +1,104 @@
+import type { FilterValue } from '../filters/rule.js';
+import type { Timer } from './environment.js';
+import type { SessionLock } from './sessions.js';
+
+/** What a sender sets and the broker acts on. */
+export interface MessageFields {
+  readonly messageId: string;
+  readonly correlationId?: string;
+  readonly to?: string;
+  readonly replyTo?: string;
+  readonly subject?: string;
+  readonly sessionId?: string;
+  readonly replyToSessionId?: string;
+  readonly contentType?: string;
+  readonly partitionKey?: string;
+  readonly timeToLive?: number;
+  readonly scheduledEnqueueTimeUtc?: Date;
+  /** Where a forwarded dead letter came from. */
+  readonly deadLetterSource?: string;
+}
+
+/** Values are `FilterValue`s, or whatever the protocol layer that made the content handed in. */
+export type PropertyChanges = ReadonlyMap<string, unknown>;
+
+export interface ContentChanges {
+  readonly system?: Partial<MessageFields>;
+  readonly set?: PropertyChanges;
+  readonly removed?: ReadonlySet<string>;
+}
+
+/** A message as it was sent. Immutable, so that the subscriptions of a topic can share it. */
+export interface Content {
+  readonly fields: MessageFields;
+  readonly size: number;
+  /** The size of everything but the body. */
+  readonly headerSize: number;
+  applicationProperties(): ReadonlyMap<string, FilterValue>;
+  body(): Buffer;
+  with(changes: ContentChanges): Content;
+}
+
+export type MessageState = 'active' | 'deferred' | 'scheduled';
+
+export interface MessageLock {
+  readonly token: string;
+  readonly message: StoredMessage;
+  /** Set if the lock lasts as long as that of a session. */
+  readonly session?: SessionLock;
+  until: number;
+  timer?: Timer;
+}
+
+/** What a queue or topic stamps on a message that it accepts. */
+export interface Arrival {
+  /** Counts the entity's messages from 1. */
+  readonly position: number;
+  /** 0 unless the entity is partitioned. */
+  readonly partition: number;
+  readonly enqueuedAt: number;
+  /** How often the message has been forwarded. */
+  readonly hops: number;
+}
+
+const POSITION_BITS = 48;
+
+export const positionOf = (sequenceNumber: bigint): number =>
+  Number(BigInt.asUintN(POSITION_BITS, sequenceNumber));
+
+/** A message in one queue, subscription or dead-letter queue. */
+export class StoredMessage {
+  readonly position: number;
+  state: MessageState = 'active';
+  deliveryCount = 0;
+  lock: MessageLock | undefined = undefined;
+  removed = false;
+  heapIndex = -1;
+
+  constructor(
+    public content: Content,
+    readonly arrival: Arrival,
+    /** In milliseconds, after the ceilings of its entities; may be infinite. */
+    readonly timeToLive: number,
+  ) {
+    this.position = arrival.position;
+  }
+
+  get sequenceNumber(): bigint {
+    return (BigInt(this.arrival.partition) << BigInt(POSITION_BITS)) | BigInt(this.position);
+  }
+
+  get expiresAt(): number {
+    return this.arrival.enqueuedAt + this.timeToLive;
+  }
+}
+
+export interface DeadLetterCause {
+  readonly reason?: string;
+  readonly description?: string;
+}
+
+export type Settlement =
+  | { readonly outcome: 'complete' | 'release'; readonly properties?: undefined }
+  | { readonly outcome: 'abandon' | 'defer'; readonly properties?: PropertyChanges }
+  | ({ readonly outcome: 'dead-letter'; readonly properties?: PropertyChanges } & DeadLetterCause);

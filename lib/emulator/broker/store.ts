@@ -1,0 +1,266 @@
+import { randomUUID } from 'node:crypto';
+import type { Entity } from './entity.js';
+import type { Environment, MessageEventType, Timer } from './environment.js';
+import { BrokerError, invalidArgument, messageLockLost, notAllowed } from './errors.js';
+import { type Consumer, Lane } from './lane.js';
+import { LIMITS } from './limits.js';
+import { MessageLog } from './message-log.js';
+import { type MessageLock, positionOf, type Settlement, type StoredMessage } from './message.js';
+import { Session, type SessionLock, Sessions } from './sessions.js';
+
+/** The messages of a queue, a subscription or one of their dead-letter queues, and the locks on them. */
+export class MessageStore {
+  /** Each message is in exactly one of the four. */
+  readonly counts = { active: 0, locked: 0, deferred: 0, scheduled: 0 };
+  readonly log = new MessageLog();
+  readonly lane = new Lane();
+  readonly sessions: Sessions | undefined;
+  private readonly locks = new Map<string, MessageLock>();
+  private readonly throttled = new Map<Lane, Timer>();
+
+  constructor(
+    readonly entity: Entity,
+    readonly path: string,
+    readonly holdsDeadLetters: boolean,
+    private readonly environment: Environment,
+  ) {
+    if (entity.settings.requiresSession && !holdsDeadLetters) this.sessions = new Sessions(this, environment);
+  }
+
+  get size(): number {
+    const { active, locked, deferred, scheduled } = this.counts;
+    return active + locked + deferred + scheduled;
+  }
+
+  add(message: StoredMessage): void {
+    this.log.add(message);
+    this.entity.grow(message.content.size);
+    this.counts[message.state]++;
+    if (message.state === 'scheduled') return this.report('scheduled', message);
+    const lane = this.laneOf(message);
+    if (lane instanceof Session) lane.messageCount++;
+    lane.append(message);
+    if (!this.holdsDeadLetters) this.report('enqueued', message);
+    this.dispatch(lane);
+  }
+
+  /** For a message that is neither locked nor waiting in a lane. */
+  remove(message: StoredMessage): void {
+    this.log.remove(message);
+    this.entity.grow(-message.content.size);
+    this.counts[message.state]--;
+    if (this.sessions && message.state !== 'scheduled') (this.laneOf(message) as Session).messageCount--;
+    this.environment.observer.changed();
+  }
+
+  /** Serves the credit that waits in a lane. Messages expire only here, when somebody asks for them. */
+  dispatch(lane: Lane): void {
+    const { clock, throttle } = this.environment;
+    if (lane instanceof Session && lane.hasCredit) this.expireSession(lane);
+    while (lane.hasCredit && lane.next) {
+      if (this.hasExpired(lane.next)) {
+        this.expire(lane.takeMessage());
+      } else if (throttle.spend(1)) {
+        const consumer = lane.takeCredit();
+        this.handOut(lane.takeMessage(), consumer, lane instanceof Session ? lane.lock : undefined);
+      } else {
+        this.throttled.get(lane)?.cancel();
+        const resume = (): void => {
+          this.throttled.delete(lane);
+          this.dispatch(lane);
+        };
+        this.throttled.set(lane, clock.at(throttle.refillsAt, resume));
+        break;
+      }
+    }
+    if (lane instanceof Session) this.sessions!.review(lane);
+  }
+
+  receiveDeferred(sequenceNumbers: readonly bigint[], consumer: Consumer, session?: SessionLock): void {
+    const messages = [...new Set(sequenceNumbers)].map((number) => this.findDeferred(number, session));
+    for (const message of messages) this.handOut(message, consumer, session);
+  }
+
+  /** Removes waiting messages from the front of a lane for as long as `wanted` agrees. */
+  takeWhile(lane: Lane, wanted: (message: StoredMessage, taken: number) => boolean): StoredMessage[] {
+    const taken: StoredMessage[] = [];
+    while (lane.next && wanted(lane.next, taken.length)) taken.push(lane.takeMessage());
+    for (const message of taken) this.remove(message);
+    this.dispatch(lane);
+    return taken;
+  }
+
+  findLock(token: string): MessageLock {
+    const lock = this.locks.get(token);
+    if (!lock) throw messageLockLost();
+    return lock;
+  }
+
+  renew(lock: MessageLock): number {
+    if (lock.session)
+      throw notAllowed('A message of a session has no lock of its own. Renew the session lock.');
+    this.startLockTimer(lock);
+    this.report('lock-renewed', lock.message);
+    return lock.until;
+  }
+
+  /** Throws what `settle` would throw, and changes nothing. */
+  checkSettlement(lock: MessageLock, settlement: Settlement): void {
+    if (lock.message.lock !== lock) throw messageLockLost();
+    if (settlement.outcome !== 'dead-letter') return;
+    if (this.holdsDeadLetters) throw notAllowed('A message in a dead-letter queue cannot be dead-lettered.');
+    const length = Math.max(settlement.reason?.length ?? 0, settlement.description?.length ?? 0);
+    if (length > LIMITS.deadLetterTextLength) {
+      throw invalidArgument(
+        `The dead-letter reason and description may each have at most ${LIMITS.deadLetterTextLength} characters.`,
+      );
+    }
+  }
+
+  settle(lock: MessageLock, settlement: Settlement): void {
+    this.checkSettlement(lock, settlement);
+    const { message } = lock;
+    if (settlement.properties?.size) {
+      const content = message.content.with({ set: settlement.properties });
+      this.entity.grow(content.size - message.content.size);
+      message.content = content;
+    }
+    if (settlement.outcome === 'abandon') return this.takeBack(lock, 'abandoned');
+    if (settlement.outcome === 'release') return this.takeBack(lock, 'released');
+    if (settlement.outcome === 'defer') return this.takeBack(lock, 'deferred');
+    this.unlock(lock);
+    this.remove(message);
+    if (settlement.outcome === 'dead-letter') this.entity.deadLetter(message, settlement);
+    else this.report('completed', message);
+  }
+
+  /** Ends a lock on a message that stays, unless it has run out of attempts or time. */
+  takeBack(lock: MessageLock, why: 'abandoned' | 'released' | 'deferred' | 'lock-expired'): void {
+    const { message } = lock;
+    const { maxDeliveryCount } = this.entity.settings;
+    if (why === 'deferred') message.state = 'deferred';
+    this.unlock(lock);
+    const isFree = why === 'released' || (why === 'lock-expired' && this.holdsDeadLetters);
+    if (!isFree) message.deliveryCount++;
+    this.report(why, message);
+
+    const lane = this.laneOf(message);
+    if (
+      !isFree &&
+      why !== 'deferred' &&
+      !this.holdsDeadLetters &&
+      message.deliveryCount >= maxDeliveryCount
+    ) {
+      this.remove(message);
+      this.entity.deadLetter(message, {
+        reason: 'MaxDeliveryCountExceeded',
+        description: `Message could not be consumed after ${maxDeliveryCount} delivery attempts.`,
+      });
+    } else if (this.headerIsTooLarge(message)) {
+      this.remove(message);
+      this.entity.deadLetter(message, {
+        reason: 'HeaderSizeExceeded',
+        description: 'The size quota for this stream has been exceeded.',
+      });
+    } else if (message.state === 'active') {
+      if (this.hasExpired(message) && !this.sessions) this.expire(message);
+      else lane.putBack(message);
+    }
+    this.dispatch(lane);
+  }
+
+  loseLocks(): void {
+    // Copies, since what is unlocked here may be locked again at once.
+    const sessionLocks = this.sessions?.all().flatMap((session) => session.lock ?? []) ?? [];
+    const messageLocks = [...this.locks.values()].filter((lock) => !lock.session);
+    for (const lock of sessionLocks) this.sessions!.revoke(lock);
+    for (const lock of messageLocks) this.takeBack(lock, 'lock-expired');
+  }
+
+  /** One expired message takes all waiting messages of its session with it. */
+  expireSession(session: Session): boolean {
+    if (!session.hasExpiredMessage(this.environment.clock.now())) return false;
+    while (session.next) this.expire(session.takeMessage());
+    return true;
+  }
+
+  /** Stops every timer, for an entity that is being deleted. */
+  close(): void {
+    for (const lock of this.locks.values()) lock.timer?.cancel();
+    for (const session of this.sessions?.all() ?? []) session.lock?.timer?.cancel();
+    for (const timer of this.throttled.values()) timer.cancel();
+  }
+
+  private findDeferred(sequenceNumber: bigint, session: SessionLock | undefined): StoredMessage {
+    for (const message of this.log.from(positionOf(sequenceNumber))) {
+      if (message.sequenceNumber !== sequenceNumber) break;
+      if (message.state !== 'deferred' || message.lock) continue;
+      if (session && message.content.fields.sessionId !== session.session.id) continue;
+      if (!this.hasExpired(message)) return message;
+      this.expire(message);
+    }
+    throw new BrokerError(
+      'com.microsoft:message-not-found',
+      `Failed to lock one or more specified messages. No deferred message ${sequenceNumber} is available.`,
+    );
+  }
+
+  private handOut(message: StoredMessage, consumer: Consumer, session: SessionLock | undefined): void {
+    if (consumer.mode === 'receiveAndDelete') {
+      this.remove(message);
+    } else {
+      const lock: MessageLock = { token: randomUUID(), message, session, until: 0, timer: undefined };
+      if (session) session.messageLocks.add(lock);
+      else this.startLockTimer(lock);
+      this.locks.set(lock.token, lock);
+      message.lock = lock;
+      this.counts[message.state]--;
+      this.counts.locked++;
+    }
+    this.report('delivered', message);
+    consumer.deliver(message);
+  }
+
+  private startLockTimer(lock: MessageLock): void {
+    const { clock } = this.environment;
+    lock.timer?.cancel();
+    lock.until = clock.now() + this.entity.settings.lockDuration;
+    lock.timer = clock.at(lock.until, () => this.takeBack(lock, 'lock-expired'));
+  }
+
+  private unlock(lock: MessageLock): void {
+    lock.timer?.cancel();
+    lock.session?.messageLocks.delete(lock);
+    this.locks.delete(lock.token);
+    lock.message.lock = undefined;
+    this.counts.locked--;
+    this.counts[lock.message.state]++;
+  }
+
+  private expire(message: StoredMessage): void {
+    this.remove(message);
+    this.report('expired', message);
+    if (this.entity.settings.deadLetteringOnMessageExpiration) {
+      this.entity.deadLetter(message, {
+        reason: 'TTLExpiredException',
+        description: 'The message expired and was dead lettered.',
+      });
+    }
+  }
+
+  private hasExpired({ expiresAt }: StoredMessage): boolean {
+    return !this.holdsDeadLetters && expiresAt !== Infinity && expiresAt <= this.environment.clock.now();
+  }
+
+  private headerIsTooLarge(message: StoredMessage): boolean {
+    return !this.holdsDeadLetters && message.content.headerSize > LIMITS.headerBytes;
+  }
+
+  private laneOf(message: StoredMessage): Lane {
+    return this.sessions?.open(message.content.fields.sessionId!) ?? this.lane;
+  }
+
+  private report(type: MessageEventType, message: StoredMessage): void {
+    this.environment.observer.message(type, this.path, message);
+  }
+}

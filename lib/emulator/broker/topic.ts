@@ -1,0 +1,173 @@
+import {
+  type ActionDefinition,
+  compileAction,
+  compileFilter,
+  type FilterableMessage,
+  type FilterDefinition,
+} from '../filters/rule.js';
+import { Destination } from './destination.js';
+import { Entity, type Surroundings } from './entity.js';
+import { alreadyExists, entityNotFound, invalidArgument, quotaExceeded } from './errors.js';
+import { LIMITS } from './limits.js';
+import type { Arrival, Content } from './message.js';
+import { checkName, type Settings } from './settings.js';
+
+export interface RuleDefinition {
+  readonly name: string;
+  readonly filter: FilterDefinition;
+  readonly action?: ActionDefinition;
+  /** The XML Schema types that values came with, so that the management API returns them as they were. */
+  readonly declaredTypes?: ReadonlyMap<string, string>;
+}
+
+export interface Rule extends RuleDefinition {
+  readonly createdAt: number;
+  readonly matches: ReturnType<typeof compileFilter>;
+  readonly act?: ReturnType<typeof compileAction>;
+}
+
+export const DEFAULT_RULE: RuleDefinition = { name: '$Default', filter: { kind: 'true' } };
+
+export class Topic extends Destination {
+  readonly kind = 'topic';
+  /** By lower-cased name. */
+  readonly subscriptions = new Map<string, Subscription>();
+  readonly filterCounts = { sql: 0, correlation: 0 };
+
+  override get cost(): number {
+    return 1 + this.filterCounts.sql + this.filterCounts.correlation;
+  }
+
+  override put(content: Content, arrival: Arrival): void {
+    let user: FilterableMessage['user'] | undefined;
+    const view: FilterableMessage = {
+      system: {
+        ...content.fields,
+        enqueuedTimeUtc: new Date(arrival.enqueuedAt),
+        sequenceNumber: this.toStored(content, arrival).sequenceNumber,
+        size: content.size,
+        deliveryCount: 0,
+      },
+      get user() {
+        return (user ??= content.applicationProperties());
+      },
+    };
+    for (const subscription of this.subscriptions.values()) subscription.offer(content, arrival, view);
+  }
+
+  override isAwaited(): boolean {
+    return super.isAwaited() || [...this.subscriptions.values()].some((each) => each.isAwaited());
+  }
+}
+
+export class Subscription extends Entity {
+  readonly kind = 'subscription';
+  /** By lower-cased name. */
+  readonly rules = new Map<string, Rule>();
+
+  constructor(
+    readonly topic: Topic,
+    readonly name: string,
+    settings: Settings,
+    surroundings: Surroundings,
+  ) {
+    super(`${topic.path}/Subscriptions/${name}`, settings, surroundings, topic);
+  }
+
+  getRule(name: string): Rule {
+    const rule = this.rules.get(name.toLowerCase());
+    if (!rule) throw entityNotFound(`${this.path}/Rules/${name}`);
+    return rule;
+  }
+
+  addRule(definition: RuleDefinition): Rule {
+    const { name } = definition;
+    checkName('rule', name);
+    if (this.rules.has(name.toLowerCase())) throw alreadyExists(`${this.path}/Rules/${name}`);
+    return this.install(this.compile(definition));
+  }
+
+  replaceRule(definition: RuleDefinition): Rule {
+    const { name, createdAt } = this.getRule(definition.name);
+    const rule = { ...this.compile(definition), name, createdAt };
+    this.removeRule(name);
+    return this.install(rule);
+  }
+
+  removeRule(name: string): void {
+    this.topic.filterCounts[quotaOf(this.getRule(name))]--;
+    this.rules.delete(name.toLowerCase());
+    this.surroundings.observer.changed();
+  }
+
+  /** All matching rules without an action yield one copy together; each with an action yields its own. */
+  offer(content: Content, arrival: Arrival, view: FilterableMessage): void {
+    if (this.refusal('Send')) return;
+    let hasPlainCopy = false;
+    for (const rule of this.rules.values()) {
+      if (hasPlainCopy && !rule.act) continue;
+      const copy = this.apply(rule, content, arrival, view);
+      if (!copy) continue;
+      hasPlainCopy ||= !rule.act;
+      this.put(copy, arrival);
+    }
+  }
+
+  override close(): void {
+    super.close();
+    for (const name of this.rules.keys()) this.removeRule(name);
+  }
+
+  private apply(
+    rule: Rule,
+    content: Content,
+    arrival: Arrival,
+    view: FilterableMessage,
+  ): Content | undefined {
+    try {
+      if (!rule.matches(view)) return undefined;
+      if (!rule.act) return content;
+      const changes = rule.act(view);
+      return content.with({ ...changes, set: new Map([...changes.set, ['RuleName', rule.name]]) });
+    } catch (error) {
+      if (this.settings.deadLetteringOnFilterEvaluationExceptions) {
+        const cause = { reason: 'FilterException', description: (error as Error).message };
+        this.deadLetter(this.toStored(content, arrival), cause);
+      }
+      return undefined;
+    }
+  }
+
+  private compile(definition: RuleDefinition): Rule {
+    const quota = quotaOf(definition);
+    const limit = quota === 'sql' ? LIMITS.sqlFiltersPerTopic : LIMITS.correlationFiltersPerTopic;
+    const replaced = this.rules.get(definition.name.toLowerCase());
+    if (this.topic.filterCounts[quota] >= limit && !(replaced && quotaOf(replaced) === quota)) {
+      throw quotaExceeded(`The topic '${this.topic.path}' already has ${limit} ${quota} filters.`);
+    }
+    try {
+      return {
+        ...definition,
+        createdAt: this.surroundings.clock.now(),
+        matches: compileFilter(definition.filter),
+        act: definition.action && compileAction(definition.action),
+      };
+    } catch (error) {
+      throw invalidArgument(
+        `Invalid rule '${definition.name}' of '${this.path}': ${(error as Error).message}`,
+      );
+    }
+  }
+
+  private install(rule: Rule): Rule {
+    this.rules.set(rule.name.toLowerCase(), rule);
+    this.topic.filterCounts[quotaOf(rule)]++;
+    this.touch();
+    this.surroundings.observer.changed();
+    return rule;
+  }
+}
+
+/** The true and false filters are SQL filters to Azure. */
+const quotaOf = ({ filter }: RuleDefinition): 'sql' | 'correlation' =>
+  filter.kind === 'correlation' ? 'correlation' : 'sql';

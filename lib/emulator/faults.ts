@@ -1,0 +1,69 @@
+import { isWithin } from './broker/address.js';
+import { BrokerError } from './broker/errors.js';
+import type { Namespace } from './broker/namespace.js';
+import type { ServerBusyOptions } from './broker/throttle.js';
+import type { Client } from './gateway/client.js';
+import type { Listener } from './listener.js';
+
+/** Ends a fault. Calling it again does nothing. */
+export type Heal = () => void;
+
+/** What goes wrong on Azure, on demand. */
+export class Faults {
+  private readonly heals = new Set<Heal>();
+
+  constructor(
+    private readonly namespace: Namespace,
+    private readonly listener: Listener,
+    private readonly clients: ReadonlySet<Client>,
+  ) {}
+
+  /** Cuts every connection without a word. Message and session locks stay until they expire. */
+  dropConnections(): void {
+    for (const { connection } of this.clients) connection.drop();
+    this.listener.dropAll();
+  }
+
+  /** Connections stay open and new ones are accepted, but nothing is read or written. */
+  goSilent(): Heal {
+    return this.track(this.listener.silence());
+  }
+
+  /** Resets new connections. Those that are open go on. */
+  refuseConnections(): Heal {
+    return this.track(this.listener.refuse());
+  }
+
+  /** Detaches the senders and receivers of an entity and of all below it, or of every entity. */
+  detachLinks(path = '', { withError = true }: { withError?: boolean } = {}): void {
+    const error = new BrokerError('amqp:link:detach-forced', 'The link is force detached by the broker.');
+    // Receivers that wait for a session go first, or they would be handed those that the others lose.
+    const links = [...this.clients]
+      .flatMap((client) => [...client.links])
+      .filter((each) => !each.isManagement && isWithin(each.path, path))
+      .sort((a, b) => Number(a.link.state === 'open') - Number(b.link.state === 'open'));
+    for (const { link } of links) link.close(withError ? error : undefined);
+  }
+
+  /** Expires all message and session locks of an entity now. */
+  loseLocks(path: string): void {
+    this.namespace.getStore(path).loseLocks();
+  }
+
+  /** Answers with `com.microsoft:server-busy`, or 503 over HTTP. A refused operation has no effect. */
+  serverBusy(options: ServerBusyOptions = {}): Heal {
+    return this.track(this.namespace.throttle.refuse(options));
+  }
+
+  healAll(): void {
+    for (const heal of this.heals) heal();
+  }
+
+  private track(end: Heal): Heal {
+    const heal = (): void => {
+      if (this.heals.delete(heal)) end();
+    };
+    this.heals.add(heal);
+    return heal;
+  }
+}

@@ -1,0 +1,167 @@
+import type { Duplex } from 'node:stream';
+import { Connection, type ConnectionHandler } from '../amqp/connection.js';
+import type { IncomingLink } from '../amqp/incoming-link.js';
+import type { OutgoingLink } from '../amqp/outgoing-link.js';
+import { textOf } from '../amqp/values.js';
+import { parseAddress, pathOf } from '../broker/address.js';
+import type { Entity } from '../broker/entity.js';
+import type { Timer } from '../broker/environment.js';
+import { BrokerError, entityNotFound, notAllowed, unauthorized } from '../broker/errors.js';
+import { MINUTE, SECOND } from '../broker/limits.js';
+import type { Right } from '../broker/settings.js';
+import { Claims } from './claims.js';
+import { ManagementNode } from './management.js';
+import { openProducer } from './producer.js';
+import { Receiver } from './receiver.js';
+import { RequestLinks } from './requests.js';
+import type { Services } from './services.js';
+
+const DEADLINES = { token: 20 * SECOND, firstLink: MINUTE, nextLink: 5 * MINUTE, linkUse: 10 * MINUTE };
+
+/** A link to an entity or to its `$management` node. */
+export interface EntityLink {
+  readonly link: IncomingLink | OutgoingLink;
+  /** As the broker spells it. */
+  readonly path: string;
+  readonly isManagement: boolean;
+  readonly rights: readonly Right[];
+  receiver?: Receiver;
+}
+
+/** One AMQP connection as Service Bus sees it: its tokens, its links and its timers. */
+export class Client implements ConnectionHandler {
+  readonly connection: Connection;
+  readonly links = new Set<EntityLink>();
+  private readonly claims: Claims;
+  private readonly requestLinks = new RequestLinks();
+  private readonly tokenDeadline: Timer;
+  private linkDeadline: Timer;
+
+  constructor(
+    readonly id: number,
+    stream: Duplex,
+    private readonly services: Services,
+    private readonly onClosed: () => void,
+  ) {
+    this.connection = new Connection(stream, this);
+    this.claims = new Claims(services, {
+      granted: () => this.tokenDeadline.cancel(),
+      expired: () => this.dropUnauthorizedLinks(),
+    });
+    this.tokenDeadline = this.closeAfter(DEADLINES.token, 'presented no valid token');
+    this.linkDeadline = this.closeAfter(DEADLINES.firstLink, 'did not have any active links');
+  }
+
+  authenticate(name: string, password: string): boolean {
+    const grant = this.services.access.verifyKey(name, password);
+    if (grant) this.claims.add(grant);
+    return grant !== undefined;
+  }
+
+  accept(link: IncomingLink | OutgoingLink): void {
+    if (link.hasCoordinator) throw new BrokerError('amqp:not-implemented', 'Transactions are not supported.');
+    const address = pathOf((link.role === 'sender' ? link.sourceAddress : link.targetAddress) ?? '');
+    if (address === '$cbs') {
+      if (link.role === 'sender') this.requestLinks.openReplies(link, address);
+      else this.requestLinks.openRequests(link, address, this.claims);
+      return;
+    }
+
+    const { namespace } = this.services;
+    const { isManagement } = parseAddress(address);
+    const rights: Right[] = isManagement ? ['Send', 'Listen'] : [link.role === 'sender' ? 'Listen' : 'Send'];
+    this.claims.demand(address, rights);
+    const store = namespace.getStore(address);
+    if (!isManagement) namespace.throttle.admit('attach', store.path);
+    const path = isManagement ? `${store.path}/$management` : store.path;
+    const entityLink: EntityLink = { link, path, isManagement, rights };
+    this.track(entityLink, store.entity);
+
+    if (link.role === 'sender') {
+      if (isManagement) return this.requestLinks.openReplies(link, path);
+      entityLink.receiver = new Receiver(link, store, this.services);
+      entityLink.receiver.start();
+    } else if (isManagement) {
+      const node = new ManagementNode(store, namespace, {
+        demand: (needed) => this.claims.demand(path, needed),
+        receivers: () =>
+          [...this.links].flatMap(({ receiver }) => (receiver?.store === store ? [receiver] : [])),
+      });
+      this.requestLinks.openRequests(link, path, node);
+    } else {
+      this.openSender(link, path);
+    }
+  }
+
+  closed(): void {
+    this.tokenDeadline.cancel();
+    this.linkDeadline.cancel();
+    this.claims.close();
+    this.onClosed();
+  }
+
+  private openSender(link: IncomingLink, path: string): void {
+    const { namespace } = this.services;
+    const destination = namespace.getDestination(path);
+    const refusal = destination.refusal('Send');
+    if (refusal) throw refusal;
+    const beyond = textOf(link.properties.get('com.microsoft:transfer-destination-address'));
+    if (beyond === undefined) return openProducer(link, namespace, destination);
+    if (namespace.tier === 'Basic') throw notAllowed('The Basic tier does not support send-via.');
+    this.claims.demand(pathOf(beyond), ['Send']);
+    openProducer(link, namespace, destination, namespace.getDestination(beyond).path);
+  }
+
+  private track(entityLink: EntityLink, entity: Entity): void {
+    const { link } = entityLink;
+    const { networkClock, namespace } = this.services;
+    const onEntityChange = (): void => {
+      const refusal = entity.deleted ? entityNotFound(entity.path) : entityLink.receiver?.refusal();
+      if (refusal) link.close(refusal);
+    };
+    let usedAt = networkClock.now();
+    const watchUse = (): Timer =>
+      networkClock.at(usedAt + DEADLINES.linkUse, () => {
+        // A receive that is still waiting counts as use.
+        if (entityLink.receiver?.link.credit) usedAt = networkClock.now();
+        if (networkClock.now() < usedAt + DEADLINES.linkUse) idleTimer = watchUse();
+        else link.close(idleLink(link.name));
+      });
+    let idleTimer = watchUse();
+    link.onActivity = () => (usedAt = networkClock.now());
+
+    this.links.add(entityLink);
+    this.linkDeadline.cancel();
+    entity.watchers.add(onEntityChange);
+    link.onEnd.push(() => {
+      this.links.delete(entityLink);
+      idleTimer.cancel();
+      entity.watchers.delete(onEntityChange);
+      if (this.links.size === 0)
+        this.linkDeadline = this.closeAfter(DEADLINES.nextLink, 'did not have any active links');
+      namespace.observer.changed();
+    });
+    namespace.observer.changed();
+  }
+
+  private dropUnauthorizedLinks(): void {
+    for (const { link, path, rights } of this.links) {
+      if (!this.claims.allow(path, rights))
+        link.close(unauthorized(`ExpiredToken: The token for '${path}' is expired.`));
+    }
+  }
+
+  private closeAfter(ms: number, fault: string): Timer {
+    const { networkClock } = this.services;
+    const message = `The connection was closed because it ${fault} in the past ${ms} milliseconds.`;
+    return networkClock.at(networkClock.now() + ms, () =>
+      this.connection.close(new BrokerError('amqp:connection:forced', message)),
+    );
+  }
+}
+
+const idleLink = (name: string): BrokerError =>
+  new BrokerError(
+    'amqp:link:detach-forced',
+    `The link '${name}' is force detached. IdleTimerExpired: Idle timeout: 00:10:00.`,
+  );

@@ -1,0 +1,216 @@
+import { randomUUID } from 'node:crypto';
+import { padded } from '../amqp/link.js';
+import { CODES, codeOf } from '../amqp/protocol.js';
+import { dataSections, decode, type Sections, splitSections } from '../amqp/sections.js';
+import { amqp, createWriter, encode, type Field, type Typed } from '../amqp/types.js';
+import { flagOf, itemsOf, mapOf, numberOf, textOf, timeOf, toFilterValue, toTyped } from '../amqp/values.js';
+import { notAllowed, quotaExceeded } from '../broker/errors.js';
+import { LIMITS } from '../broker/limits.js';
+import type { Content, ContentChanges, MessageFields, StoredMessage } from '../broker/message.js';
+import type { FilterValue } from '../filters/rule.js';
+
+/** Where the fields are in the properties section. */
+const PROPERTIES = {
+  messageId: 0,
+  to: 2,
+  subject: 3,
+  replyTo: 4,
+  correlationId: 5,
+  contentType: 6,
+  sessionId: 10,
+  replyToSessionId: 12,
+} as const;
+const ABSOLUTE_EXPIRY_TIME = 8;
+const CREATION_TIME = 9;
+const PROPERTY_COUNT = 13;
+
+const MAX_UINT = 0xffff_ffff;
+const LAST_TIMESTAMP = 253_402_300_799_999;
+const STATES = { active: 0, deferred: 1, scheduled: 2 };
+
+/** Annotations that only the broker may set. A received message that is sent again brings them along. */
+const BROKER_ANNOTATIONS = new Set([
+  'x-opt-sequence-number',
+  'x-opt-enqueue-sequence-number',
+  'x-opt-enqueued-time',
+  'x-opt-locked-until',
+  'x-opt-message-state',
+  'x-opt-deadletter-source',
+  'x-opt-lock-token',
+  'x-opt-partition-key',
+  'x-opt-scheduled-enqueue-time',
+]);
+
+/** A message in its AMQP encoding. The body and the types of all properties go out as they came in. */
+export class AmqpContent implements Content {
+  readonly size: number;
+  readonly headerSize: number;
+
+  private constructor(
+    readonly fields: MessageFields,
+    private readonly sections: Sections,
+  ) {
+    const { header, deliveryAnnotations, messageAnnotations, properties, applicationProperties } = sections;
+    const head = [header, deliveryAnnotations, messageAnnotations, properties, applicationProperties];
+    this.headerSize = head.reduce((sum, section) => sum + (section?.length ?? 0), 0);
+    this.size = this.headerSize + sections.rest.length;
+  }
+
+  static parse(bytes: Buffer): Content {
+    const sections = splitSections(bytes);
+    const properties = itemsOf(decode(sections.properties));
+    const annotations = mapOf(decode(sections.messageAnnotations));
+    const dueAt = timeOf(annotations.get('x-opt-scheduled-enqueue-time'));
+    const header = itemsOf(decode(sections.header));
+    // Whatever cannot be decoded must fail now, not when it is delivered.
+    numberOf(header[1]);
+    mapOf(decode(sections.deliveryAnnotations));
+    checkProperties(mapOf(decode(sections.applicationProperties)));
+
+    const messageId = textOf(properties[PROPERTIES.messageId]);
+    const fields: MessageFields = {
+      messageId: messageId ?? '',
+      to: textOf(properties[PROPERTIES.to]),
+      subject: textOf(properties[PROPERTIES.subject]),
+      replyTo: textOf(properties[PROPERTIES.replyTo]),
+      correlationId: textOf(properties[PROPERTIES.correlationId]),
+      contentType: textOf(properties[PROPERTIES.contentType]),
+      sessionId: textOf(properties[PROPERTIES.sessionId]),
+      replyToSessionId: textOf(properties[PROPERTIES.replyToSessionId]),
+      partitionKey: textOf(annotations.get('x-opt-partition-key')),
+      timeToLive: timeToLiveOf(numberOf(header[2]), properties),
+      scheduledEnqueueTimeUtc: dueAt === undefined ? undefined : new Date(dueAt),
+    };
+    const content = new AmqpContent(fields, sections);
+    return messageId ? content : content.with({ system: { messageId: randomUUID().replaceAll('-', '') } });
+  }
+
+  applicationProperties(): Map<string, FilterValue> {
+    const properties = mapOf(decode(this.sections.applicationProperties));
+    return new Map(Array.from(properties, ([name, value]) => [name, toFilterValue(value)]));
+  }
+
+  /** The data sections joined; for a value or sequence body, its text if it is one, or else its encoding. */
+  body(): Buffer {
+    const { rest } = this.sections;
+    const first = decode(rest);
+    if (codeOf(first) === CODES.data) return Buffer.concat(dataSections(rest));
+    const value = first?.value;
+    return typeof value === 'string'
+      ? Buffer.from(value)
+      : Buffer.from(Buffer.isBuffer(value) ? value : rest);
+  }
+
+  with({ system = {}, set = new Map(), removed = new Set() }: ContentChanges): AmqpContent {
+    const sections = { ...this.sections };
+    const changed = (Object.keys(PROPERTIES) as (keyof typeof PROPERTIES)[]).filter((name) => name in system);
+    if (changed.length > 0) {
+      const properties = padded(decode(sections.properties), PROPERTY_COUNT);
+      for (const name of changed) {
+        properties[PROPERTIES[name]] = (name === 'contentType' ? amqp.symbol : amqp.string)(system[name]);
+      }
+      sections.properties = Buffer.from(encode(amqp.composite(CODES.properties, properties)));
+    }
+    if (set.size > 0 || removed.size > 0) {
+      const properties = mapOf(decode(sections.applicationProperties));
+      for (const name of removed) properties.delete(name);
+      for (const [name, value] of set) properties.set(name, toTyped(value as FilterValue | Typed));
+      const pairs = [...properties].flatMap(([name, value]) => [amqp.string(name), value]);
+      const section = amqp.described(CODES['application-properties'], amqp.pairs(pairs));
+      sections.applicationProperties = Buffer.from(encode(section));
+    }
+    return new AmqpContent({ ...this.fields, ...system }, sections);
+  }
+
+  /** The message as a receiver gets it. */
+  encode(message: StoredMessage, { withLock = true, withBody = true } = {}): Buffer {
+    const { sections } = this;
+    const lock = withLock ? message.lock : undefined;
+    const { timeToLive, arrival } = message;
+    const expires = timeToLive !== Infinity;
+    const writer = createWriter(this.size + 512);
+
+    const [durable, priority] = itemsOf(decode(sections.header));
+    writer.write(
+      amqp.composite(CODES.header, [
+        amqp.boolean(flagOf(durable)),
+        priority,
+        expires ? amqp.uint(Math.min(Math.round(timeToLive), MAX_UINT)) : undefined,
+        undefined,
+        amqp.uint(message.deliveryCount),
+      ]),
+    );
+
+    const deliveryAnnotations = annotationsOfSender(sections.deliveryAnnotations);
+    if (lock) deliveryAnnotations.push(amqp.symbol('x-opt-lock-token'), amqp.uuid(lock.token));
+    if (deliveryAnnotations.length > 0) {
+      writer.write(amqp.described(CODES['delivery-annotations'], amqp.pairs(deliveryAnnotations)));
+    }
+
+    const annotations = annotationsOfSender(sections.messageAnnotations);
+    const annotate = (name: string, value: Field | false): void => {
+      if (value) annotations.push(amqp.symbol(name), value);
+    };
+    const { partitionKey, scheduledEnqueueTimeUtc: dueAt, deadLetterSource } = this.fields;
+    const sequenceNumber = amqp.long(message.sequenceNumber);
+    annotate('x-opt-enqueued-time', amqp.timestamp(arrival.enqueuedAt));
+    annotate('x-opt-sequence-number', sequenceNumber);
+    annotate('x-opt-enqueue-sequence-number', sequenceNumber);
+    annotate('x-opt-message-state', amqp.int(STATES[message.state]));
+    annotate('x-opt-locked-until', lock && amqp.timestamp(lock.session?.until ?? lock.until));
+    annotate('x-opt-partition-key', partitionKey !== undefined && amqp.string(partitionKey));
+    annotate('x-opt-scheduled-enqueue-time', dueAt && amqp.timestamp(dueAt.getTime()));
+    annotate('x-opt-deadletter-source', deadLetterSource !== undefined && amqp.string(deadLetterSource));
+    writer.write(amqp.described(CODES['message-annotations'], amqp.pairs(annotations)));
+
+    // The JS SDK takes the time to live from these two, so they must show the entity's ceiling.
+    const properties = padded(decode(sections.properties), PROPERTY_COUNT);
+    if (expires) {
+      properties[CREATION_TIME] = amqp.timestamp(arrival.enqueuedAt);
+      properties[ABSOLUTE_EXPIRY_TIME] = amqp.timestamp(
+        Math.min(Math.round(message.expiresAt), LAST_TIMESTAMP),
+      );
+    }
+    writer.write(amqp.composite(CODES.properties, properties));
+
+    if (sections.applicationProperties) writer.write_bytes(sections.applicationProperties);
+    if (withBody) writer.write_bytes(sections.rest);
+    return writer.toBuffer();
+  }
+}
+
+export const encodeMessage = (
+  message: StoredMessage,
+  options?: Parameters<AmqpContent['encode']>[1],
+): Buffer => (message.content as AmqpContent).encode(message, options);
+
+export function checkProperties(properties: Map<string, Typed>): Map<string, Typed> {
+  for (const [name, { value }] of properties) {
+    if (Array.isArray(value)) {
+      throw notAllowed(
+        `The application property '${name}' is a list or a map, which Service Bus does not support.`,
+      );
+    }
+    const size = typeof value === 'string' || Buffer.isBuffer(value) ? Buffer.byteLength(value) : 0;
+    if (size > LIMITS.propertyBytes) {
+      throw quotaExceeded(
+        `The application property '${name}' has ${size} bytes; the limit is ${LIMITS.propertyBytes}.`,
+      );
+    }
+  }
+  return properties;
+}
+
+/** The header cannot hold more than 49 days. Clients put a longer time in the properties. */
+function timeToLiveOf(ttl: number | undefined, properties: Typed[]): number | undefined {
+  if (ttl !== MAX_UINT) return ttl;
+  const [created, expires] = [timeOf(properties[CREATION_TIME]), timeOf(properties[ABSOLUTE_EXPIRY_TIME])];
+  return created === undefined || expires === undefined ? ttl : Math.max(ttl, expires - created);
+}
+
+function annotationsOfSender(section: Buffer | undefined): Typed[] {
+  const items = itemsOf(decode(section));
+  const isKept = (index: number): boolean =>
+    (index | 1) < items.length && !BROKER_ANNOTATIONS.has(items[index & ~1].value as string);
+  return items.filter((_, index) => isKept(index));
+}

@@ -1,0 +1,42 @@
+import type { IncomingDelivery, IncomingLink } from '../amqp/incoming-link.js';
+import { accepted } from '../amqp/protocol.js';
+import { dataSections, splitSections } from '../amqp/sections.js';
+import { amqp } from '../amqp/types.js';
+import type { Destination } from '../broker/destination.js';
+import { BrokerError, invalidArgument, tooLarge } from '../broker/errors.js';
+import { TIERS } from '../broker/limits.js';
+import type { Content } from '../broker/message.js';
+import type { Namespace } from '../broker/namespace.js';
+import { AmqpContent } from './content.js';
+
+const BATCH_FORMAT = 0x80013700;
+
+/** Serves a client's sender. With `transferTo`, messages go through `destination` on to that entity. */
+export function openProducer(
+  link: IncomingLink,
+  namespace: Namespace,
+  destination: Destination,
+  transferTo?: string,
+): void {
+  const { batchBytes } = TIERS[namespace.tier];
+  link.onDelivery = (delivery) => {
+    if (delivery.state) throw new BrokerError('amqp:not-implemented', 'Transactions are not supported.');
+    const contents = contentsOf(delivery, batchBytes);
+    namespace.throttle.admit('send', destination.path, contents.length * destination.cost);
+    if (transferTo) destination.transfer(contents, transferTo);
+    else destination.send(contents);
+    return accepted();
+  };
+  link.open({
+    maxMessageBytes: destination.maxMessageBytes,
+    properties: { 'com.microsoft:max-message-batch-size': amqp.ulong(batchBytes) },
+  });
+}
+
+function contentsOf({ format, payload }: IncomingDelivery, batchBytes: number): Content[] {
+  if (format === 0) return [AmqpContent.parse(payload)];
+  if (format !== BATCH_FORMAT) throw invalidArgument(`The message format ${format} is not supported.`);
+  if (payload.length > batchBytes) throw tooLarge(payload.length, batchBytes);
+  // Copies, or one message that stays would keep its whole batch in memory.
+  return dataSections(splitSections(payload).rest).map((bytes) => AmqpContent.parse(Buffer.from(bytes)));
+}

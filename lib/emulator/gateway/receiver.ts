@@ -1,0 +1,191 @@
+import type { LinkEnd } from '../amqp/link.js';
+import type { OutgoingLink } from '../amqp/outgoing-link.js';
+import { accepted, CODES, codeOf, rejected } from '../amqp/protocol.js';
+import { amqp, type Typed } from '../amqp/types.js';
+import { flagOf, itemsOf, mapOf, numberOf, textOf } from '../amqp/values.js';
+import type { Timer } from '../broker/environment.js';
+import { BrokerError, invalidArgument, notAllowed, serverBusy } from '../broker/errors.js';
+import type { Consumer, Lane } from '../broker/lane.js';
+import { LIMITS, SECOND } from '../broker/limits.js';
+import type { MessageLock, Settlement, StoredMessage } from '../broker/message.js';
+import type { SessionHolder, SessionLock } from '../broker/sessions.js';
+import type { MessageStore } from '../broker/store.js';
+import { checkProperties, encodeMessage } from './content.js';
+import type { Services } from './services.js';
+
+const SESSION_FILTER = 'com.microsoft:session-filter';
+const LONGEST_SESSION_WAIT = 65 * SECOND;
+const TICKS_AT_UNIX_EPOCH = 621_355_968_000_000_000n;
+const NO_LOCK_TOKEN = Buffer.alloc(0);
+
+/** Serves a client's receiver, with or without a session. */
+export class Receiver implements Consumer, SessionHolder {
+  readonly mode: Consumer['mode'];
+  sessionLock: SessionLock | undefined;
+  private wait: Timer | undefined;
+
+  constructor(
+    readonly link: OutgoingLink,
+    readonly store: MessageStore,
+    private readonly services: Services,
+  ) {
+    this.mode = link.isPresettled ? 'receiveAndDelete' : 'peekLock';
+  }
+
+  start(): void {
+    const { link, store } = this;
+    const { entity, sessions } = store;
+    const sessionFilter = link.filter.get(SESSION_FILTER);
+    const refusal = this.refusal();
+    if (refusal) throw refusal;
+    const root = entity.parent ?? entity;
+    if (root.receiverCount >= LIMITS.receiversPerEntity) throw serverBusy();
+    root.receiverCount++;
+    link.onEnd.push((how) => {
+      root.receiverCount--;
+      this.onEnd(how);
+    });
+    link.onCredit = (change) => this.onCredit(change);
+    entity.touch();
+    if (!sessions) return link.open();
+
+    const sessionId = textOf(sessionFilter);
+    if (sessionId !== undefined) return sessions.accept(sessionId, this);
+    const { networkClock } = this.services;
+    const waitMs = Math.min(
+      numberOf(link.properties.get('com.microsoft:timeout')) ?? Infinity,
+      LONGEST_SESSION_WAIT,
+    );
+    this.wait = networkClock.at(networkClock.now() + waitMs, () =>
+      link.close(
+        new BrokerError('com.microsoft:timeout', `No session became available within ${waitMs} ms.`),
+      ),
+    );
+    sessions.acceptNext(this);
+  }
+
+  /** Why this receiver may not be attached to its entity as that now is. */
+  refusal(): BrokerError | undefined {
+    const { entity, sessions, holdsDeadLetters, path } = this.store;
+    const wantsSession = this.link.filter.has(SESSION_FILTER);
+    if (!holdsDeadLetters && entity.kind === 'topic') {
+      return notAllowed(`Cannot receive from the topic '${path}'. Receive from one of its subscriptions.`);
+    }
+    if (!holdsDeadLetters && entity.settings.forwardTo) {
+      return notAllowed(`Cannot create a message receiver on '${path}', which has auto-forwarding enabled.`);
+    }
+    if (sessions && !wantsSession) {
+      return notAllowed(
+        `It is not possible for an entity that requires sessions to create a non-sessionful message receiver ('${path}').`,
+      );
+    }
+    if (!sessions && wantsSession) {
+      return notAllowed(
+        `A sessionful message receiver cannot be created on '${path}', which does not require sessions.`,
+      );
+    }
+    return entity.refusal('Receive');
+  }
+
+  granted(lock: SessionLock): void {
+    this.sessionLock = lock;
+    this.wait?.cancel();
+    this.link.open({
+      filter: { [SESSION_FILTER]: amqp.string(lock.session.id) },
+      properties: {
+        'com.microsoft:locked-until-utc': amqp.long(BigInt(lock.until) * 10_000n + TICKS_AT_UNIX_EPOCH),
+      },
+    });
+  }
+
+  lost(error: BrokerError): void {
+    this.link.close(error);
+  }
+
+  deliver(message: StoredMessage): void {
+    const { lock } = message;
+    if (lock)
+      this.link.send(encodeMessage(message), deliveryTagOf(lock.token), (state) => this.settle(lock, state));
+    else this.link.send(encodeMessage(message), NO_LOCK_TOKEN);
+  }
+
+  private get lane(): Lane {
+    return this.sessionLock?.session ?? this.store.lane;
+  }
+
+  private onCredit(change: number): void {
+    const { lane, link, store } = this;
+    if (change < 0) lane.withdrawCredit(this);
+    else this.services.namespace.throttle.admit('receive', store.path);
+    if (link.credit > 0) lane.addCredit(this, change < 0 ? link.credit : change);
+    store.entity.touch();
+    store.dispatch(lane);
+  }
+
+  private settle(lock: MessageLock, state: Typed): Typed {
+    this.link.onActivity?.();
+    try {
+      const settlement = settlementOf(state);
+      this.services.namespace.throttle.admit('settle', this.store.path);
+      this.store.settle(lock, settlement);
+      return answerTo(settlement);
+    } catch (error) {
+      return rejected(BrokerError.from(error));
+    }
+  }
+
+  /** Message locks outlive their link. So does a session lock, if the client went without a word. */
+  private onEnd(how: LinkEnd): void {
+    const { sessions } = this.store;
+    this.wait?.cancel();
+    sessions?.stopWaiting(this);
+    this.lane.withdrawCredit(this);
+    if (!this.sessionLock || this.store.entity.deleted) return;
+    if (how === 'closed') sessions!.release(this.sessionLock);
+    if (how === 'detached') sessions!.revoke(this.sessionLock);
+  }
+}
+
+/** The token in the byte order of a .NET Guid. */
+function deliveryTagOf(token: string): Buffer {
+  const tag = Buffer.from(token.replaceAll('-', ''), 'hex');
+  tag.writeUInt32LE(tag.readUInt32BE(0), 0);
+  tag.writeUInt16LE(tag.readUInt16BE(4), 4);
+  tag.writeUInt16LE(tag.readUInt16BE(6), 6);
+  return tag;
+}
+
+function settlementOf(state: Typed): Settlement {
+  const fields = itemsOf(state);
+  switch (codeOf(state)) {
+    case CODES.accepted:
+      return { outcome: 'complete' };
+    case CODES.released:
+      return { outcome: 'release' };
+    case CODES.modified:
+      return {
+        outcome: flagOf(fields[1]) ? 'defer' : 'abandon',
+        properties: checkProperties(mapOf(fields[2])),
+      };
+    case CODES.rejected: {
+      const properties = mapOf(itemsOf(fields[0])[2]);
+      const take = (name: string): string | undefined => {
+        const text = textOf(properties.get(name));
+        properties.delete(name);
+        return text;
+      };
+      const cause = { reason: take('DeadLetterReason'), description: take('DeadLetterErrorDescription') };
+      return { outcome: 'dead-letter', ...cause, properties: checkProperties(properties) };
+    }
+    default:
+      throw invalidArgument('The delivery state is not an outcome that Service Bus knows.');
+  }
+}
+
+/** The Java SDK wants its own kind of outcome back, and the JS SDK takes any error in it for a failure. */
+function answerTo({ outcome }: Settlement): Typed {
+  if (outcome === 'complete') return accepted();
+  if (outcome === 'dead-letter') return rejected();
+  if (outcome === 'release') return amqp.composite(CODES.released, []);
+  return amqp.composite(CODES.modified, [undefined, amqp.boolean(outcome === 'defer'), undefined]);
+}

@@ -1,0 +1,107 @@
+import type { IncomingLink } from '../amqp/incoming-link.js';
+import { padded } from '../amqp/link.js';
+import type { OutgoingLink } from '../amqp/outgoing-link.js';
+import { accepted, CODES } from '../amqp/protocol.js';
+import { decode, splitSections } from '../amqp/sections.js';
+import { amqp, createWriter, type Field, type Typed } from '../amqp/types.js';
+import { itemsOf, mapOf, textOf } from '../amqp/values.js';
+import { BrokerError, notAllowed, quotaExceeded } from '../broker/errors.js';
+
+const MAX_UNREAD_REPLIES = 5000;
+const CORRELATION_ID = 5;
+
+export interface Request {
+  readonly properties: Map<string, Typed>;
+  readonly body: Field;
+  /** The state of its transfer, such as a transaction. */
+  readonly state: Field;
+}
+
+export interface Response {
+  readonly status: number;
+  readonly body?: Typed;
+}
+
+export interface RequestNode {
+  /** `$cbs` and `$management` spell the same properties differently. */
+  readonly names: { readonly status: string; readonly description: string; readonly condition: string };
+  readonly maxRequestBytes: number;
+  respond(request: Request): Response | Promise<Response>;
+}
+
+interface ReplyLink {
+  readonly node: string;
+  readonly link: OutgoingLink;
+  readonly unsent: Buffer[];
+}
+
+/** The pairs of links over which one connection talks to `$cbs` and `$management`. */
+export class RequestLinks {
+  private readonly replyLinks = new Set<ReplyLink>();
+  private replies = 0;
+
+  openReplies(link: OutgoingLink, node: string): void {
+    const replyLink = { node: node.toLowerCase(), link, unsent: [] };
+    this.replyLinks.add(replyLink);
+    link.onEnd.push(() => this.replyLinks.delete(replyLink));
+    link.onCredit = () => this.flush(replyLink);
+    link.open();
+  }
+
+  openRequests(link: IncomingLink, path: string, node: RequestNode): void {
+    link.onDelivery = ({ payload, state }) => {
+      const sections = splitSections(payload);
+      const [messageId, , , , replyTo] = itemsOf(decode(sections.properties));
+      const replyLink = this.findReplyLink(link, path.toLowerCase(), textOf(replyTo));
+      const request = {
+        properties: mapOf(decode(sections.applicationProperties)),
+        body: decode(sections.rest),
+        state,
+      };
+      const reply = (result: Response | BrokerError): void => {
+        replyLink.unsent.push(encodeReply(node.names, messageId, result));
+        this.flush(replyLink);
+      };
+      // The executor runs at once, so a request takes effect in its place among the frames.
+      new Promise<Response>((resolve) => resolve(node.respond(request))).then(reply, (error) =>
+        reply(BrokerError.from(error)),
+      );
+      return accepted();
+    };
+    link.open({ maxMessageBytes: node.maxRequestBytes });
+  }
+
+  /** `reply-to` may be the name of the link or its target. The Python SDK sets none. */
+  private findReplyLink(requests: IncomingLink, node: string, replyTo: string | undefined): ReplyLink {
+    const ofNode = [...this.replyLinks].filter((each) => each.node === node);
+    const named = ofNode.filter(({ link }) => replyTo && [link.name, link.targetAddress].includes(replyTo));
+    const candidates = named.length > 0 ? named : ofNode;
+    const found = candidates.findLast(({ link }) => link.session === requests.session) ?? candidates.at(-1);
+    if (!found) throw notAllowed(`No link is attached to take the replies of '${node}'.`);
+    if (found.unsent.length >= MAX_UNREAD_REPLIES)
+      throw quotaExceeded(`Too many replies of '${node}' are unread.`);
+    return found;
+  }
+
+  private flush({ link, unsent }: ReplyLink): void {
+    while (link.state === 'open' && link.credit > 0 && unsent.length > 0) {
+      link.send(unsent.shift()!, Buffer.from(String(this.replies++)));
+    }
+  }
+}
+
+function encodeReply(names: RequestNode['names'], messageId: Field, result: Response | BrokerError): Buffer {
+  const hasFailed = result instanceof BrokerError;
+  const properties = padded(undefined, 13);
+  properties[CORRELATION_ID] = messageId;
+  const status = {
+    [names.status]: amqp.int(hasFailed ? result.statusCode : result.status),
+    [names.description]: amqp.string(hasFailed ? result.message : 'OK'),
+    ...(hasFailed && { [names.condition]: amqp.symbol(result.condition) }),
+  };
+  const writer = createWriter();
+  writer.write(amqp.composite(CODES.properties, properties));
+  writer.write(amqp.described(CODES['application-properties'], amqp.map(status)));
+  writer.write(amqp.described(CODES['amqp-value'], (!hasFailed && result.body) || amqp.null()));
+  return writer.toBuffer();
+}

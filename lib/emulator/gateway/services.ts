@@ -1,0 +1,14 @@
+import type { Access } from '../access.js';
+import type { Clock } from '../broker/environment.js';
+import type { Namespace } from '../broker/namespace.js';
+
+/** What the protocol layers work with. */
+export interface Services {
+  readonly namespace: Namespace;
+  readonly access: Access;
+  /**
+   * Times tokens, idle links and long polls. It is not the broker's clock, since a client knows nothing of a
+   * test that skips a day, and would find its tokens expired and its links gone.
+   */
+  readonly networkClock: Clock;
+}

@@ -1,0 +1,14 @@
+export type { MessageEventType } from './broker/environment.js';
+export type { Tier } from './broker/limits.js';
+export type { Right } from './broker/settings.js';
+export type { ServerBusyOptions } from './broker/throttle.js';
+export { ServiceBusEmulator } from './emulator.js';
+export type { Faults, Heal } from './faults.js';
+export type { EntityInfo, LinkInfo, MessageCounts, MessageEvent, MessageSnapshot } from './inspection.js';
+export type {
+  BearerTokenVerifier,
+  EmulatorOptions,
+  QueueOptions,
+  SubscriptionOptions,
+  TopicOptions,
+} from './options.js';

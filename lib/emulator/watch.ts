@@ -1,0 +1,61 @@
+import type { EventEmitter } from 'node:events';
+import type { MessageEventType, Observer } from './broker/environment.js';
+import type { StoredMessage } from './broker/message.js';
+import { type MessageEvent, snapshotOf } from './inspection.js';
+
+export interface EmulatorEvents {
+  message: [MessageEvent];
+}
+
+/**
+ * Passes the broker's changes on to tests. It does so once the broker has finished the step it is in, and
+ * before any client hears of it, so a listener may look at anything and cause any fault.
+ */
+export class Watch implements Observer {
+  private readonly events: MessageEvent[] = [];
+  private readonly checks = new Set<() => void>();
+  private isFlushDue = false;
+
+  constructor(private readonly emitter: EventEmitter<EmulatorEvents>) {}
+
+  message(type: MessageEventType, path: string, message: StoredMessage): void {
+    if (this.emitter.listenerCount('message') > 0)
+      this.events.push({ type, path, message: snapshotOf(message) });
+    this.changed();
+  }
+
+  changed(): void {
+    if (this.isFlushDue || (this.events.length === 0 && this.checks.size === 0)) return;
+    this.isFlushDue = true;
+    queueMicrotask(() => {
+      this.isFlushDue = false;
+      this.flush();
+    });
+  }
+
+  flush(): void {
+    for (const event of this.events.splice(0)) this.emitter.emit('message', event);
+    for (const check of this.checks) check();
+  }
+
+  until(condition: () => unknown, timeoutMs: number, describe: () => string): Promise<void> {
+    // Made now, so that its stack shows the test that waits.
+    const timedOut = new Error();
+    return new Promise((resolve, reject) => {
+      const check = (isLast = false): void => {
+        try {
+          if (condition()) resolve();
+          else if (isLast) reject(Object.assign(timedOut, { message: describe() }));
+          else return;
+        } catch (error) {
+          reject(error as Error);
+        }
+        clearTimeout(timeout);
+        this.checks.delete(check);
+      };
+      const timeout = setTimeout(check, timeoutMs, true);
+      this.checks.add(check);
+      check();
+    });
+  }
+}
