@@ -1,0 +1,89 @@
+import { createInterface } from 'node:readline/promises';
+import type { Readable, Writable } from 'node:stream';
+import { printable } from '../connection/log.js';
+
+/** All that a command knows of its process. */
+export interface Surroundings {
+  readonly stdin: Readable & { isTTY?: boolean };
+  readonly stdout: Writable;
+  readonly stderr: Writable & { isTTY?: boolean };
+  readonly env: Readonly<Record<string, string | undefined>>;
+  /** Aborts when the user asks the command to stop. */
+  readonly signal: AbortSignal;
+}
+
+export type Cell = string | number | undefined;
+
+const MAX_CELL_LENGTH = 80;
+const PROGRESS_INTERVAL_MS = { terminal: 200, log: 5000 };
+const CLEAR_LINE = '\r\x1b[K';
+
+/** The only way out for text: results to standard output, the rest to standard error, control characters escaped. */
+export class Terminal {
+  private lastProgressAt = performance.now();
+  private showsProgress = false;
+
+  constructor(readonly surroundings: Surroundings) {}
+
+  print(...lines: string[]): void {
+    this.write(this.surroundings.stdout, lines);
+  }
+
+  note(...lines: string[]): void {
+    this.write(this.surroundings.stderr, lines);
+  }
+
+  /** The escapes that make it safe for a terminal are JSON's own, so a script reads the original text. */
+  json(value: unknown): void {
+    this.write(this.surroundings.stdout, JSON.stringify(value, undefined, 2).split('\n'));
+  }
+
+  /** Numbers stand to the right. */
+  table(headings: string[], rows: Cell[][]): void {
+    const texts = [headings, ...rows].map((row) =>
+      row.map((cell, column) => printable(String(cell ?? '-'), column === 0 ? Infinity : MAX_CELL_LENGTH)),
+    );
+    const columns = headings.map((_, column) => ({
+      width: texts.reduce((widest, row) => Math.max(widest, row[column].length), 0),
+      pad: rows.some((row) => typeof row[column] === 'number') ? ('padStart' as const) : ('padEnd' as const),
+    }));
+    const lines = texts.map((row) => columns.map(({ width, pad }, column) => row[column][pad](width)));
+    this.write(
+      this.surroundings.stdout,
+      lines.map((cells) => cells.join('  ').trimEnd()),
+    );
+  }
+
+  /** Shows only once the work has taken a while: in place on a terminal, else now and then as a line. */
+  progress(text: string): void {
+    const { stderr } = this.surroundings;
+    const now = performance.now();
+    if (now - this.lastProgressAt < PROGRESS_INTERVAL_MS[stderr.isTTY ? 'terminal' : 'log']) return;
+    this.lastProgressAt = now;
+    if (!stderr.isTTY) return this.note(text);
+    stderr.write(CLEAR_LINE + printable(text));
+    this.showsProgress = true;
+  }
+
+  /** Throws unless the user types yes. */
+  async confirm(question: string): Promise<void> {
+    const { stdin, stderr, signal } = this.surroundings;
+    if (!stdin.isTTY) throw new Error(`${question} There is no terminal to ask on: add --yes to go ahead.`);
+    this.clearProgress();
+    const reader = createInterface({ input: stdin, output: stderr, terminal: false, signal });
+    stderr.write(`${printable(question)} [y/N] `);
+    const { value: answer = '' } = await reader[Symbol.asyncIterator]().next();
+    reader.close();
+    if (!/^y(es)?$/i.test(answer.trim())) throw new Error('Cancelled. Nothing was changed.');
+  }
+
+  clearProgress(): void {
+    if (this.showsProgress) this.surroundings.stderr.write(CLEAR_LINE);
+    this.showsProgress = false;
+  }
+
+  private write(stream: Writable, lines: string[]): void {
+    this.clearProgress();
+    stream.write(lines.map((line) => `${printable(line, Infinity)}\n`).join(''));
+  }
+}
