@@ -6,6 +6,8 @@ export interface Typed {
   readonly type: { readonly typecode: number };
   readonly value: unknown;
   readonly descriptor?: Typed;
+  /** Where a decoded value came from. It is written back as those very bytes. */
+  origin?: { readonly buffer: Buffer; readonly start: number; readonly end: number };
 }
 
 /** A field of a list, where a missing value is written as null. */
@@ -14,6 +16,7 @@ export type Field = Typed | undefined;
 export interface Writer {
   position: number;
   buffer: Buffer;
+  ensure(length: number): void;
   write(value: Typed): void;
   write_bytes(bytes: Buffer): void;
   write_uint(value: number, width: 1 | 2 | 4): void;
@@ -90,7 +93,17 @@ export const amqp = {
   composite: (code: number, fields: readonly Field[]): Typed => amqp.described(code, amqp.list(fields)),
 };
 
-export const createWriter = (size = 512): Writer => new codec.Writer(Buffer.allocUnsafe(size));
+/** rhea cannot write all that it reads, such as an array of longs, so what was read is copied instead. */
+class CopyingWriter extends codec.Writer {
+  override write(value: Typed): void {
+    if (!value.origin) return super.write(value);
+    const { buffer, start, end } = value.origin;
+    this.ensure(this.position + end - start);
+    this.position += buffer.copy(this.buffer, this.position, start, end);
+  }
+}
+
+export const createWriter = (size = 512): Writer => new CopyingWriter(Buffer.allocUnsafe(size));
 
 export function encode(value: Typed): Buffer {
   const writer = createWriter();
@@ -105,6 +118,13 @@ export const malformed = (problem: string): BrokerError =>
 export class Reader extends codec.Reader {
   private valuesLeft = this.buffer.length;
   private depth = 0;
+
+  override read(): Typed {
+    const start = this.position;
+    const value = super.read();
+    value.origin = { buffer: this.buffer, start, end: this.position };
+    return value;
+  }
 
   override read_bytes(length: number): Buffer {
     if (length > this.remaining()) throw malformed('a value is longer than what contains it');
@@ -130,8 +150,8 @@ export class Reader extends codec.Reader {
     return value;
   }
 
-  /** Steps over one value without decoding it, and returns its type code. */
-  skipValue(): number {
+  /** Steps over one value without decoding it. */
+  skipValue(): void {
     const typecode = this.read_uint(1);
     if (typecode === 0) {
       this.read();
@@ -142,6 +162,5 @@ export class Reader extends codec.Reader {
     const length = category < 0xa ? (1 << (category - 4)) >> 1 : this.read_uint(category % 2 ? 4 : 1);
     this.position += length;
     if (this.remaining() < 0) throw malformed('a value is longer than what contains it');
-    return typecode;
   }
 }

@@ -1,6 +1,6 @@
 import { invalidArgument } from '../broker/errors.js';
 import type { Rule, RuleDefinition } from '../broker/topic.js';
-import { formatDuration, ISO_DURATION, parseDuration } from '../duration.js';
+import { ISO_DURATION, parseDuration } from '../duration.js';
 import type { FilterDefinition, FilterValue } from '../filters/rule.js';
 import { type Content, type Element, elementOf, listOf, textOf, timestamp } from './xml.js';
 
@@ -18,19 +18,21 @@ const CORRELATION_FIELDS = [
 
 type Values = Record<string, FilterValue>;
 type Part = 'filter' | 'action';
+type WrittenValue = { type: string; text?: string };
 
 const typeOf = (content: Content): string | undefined =>
   textOf(elementOf(content)['@type'])?.replace(/^.*:/, '');
 
 export function readRule(name: string, description: Element): RuleDefinition {
-  const declaredTypes = new Map<string, string>();
+  const asWritten = new Map<string, WrittenValue>();
   const readValues = (part: Part, content: Content): Values => {
     const pairs = listOf(elementOf(content).KeyValueOfstringanyType).map(elementOf);
     return Object.fromEntries(
       pairs.map(({ Key, Value }) => {
-        const [key, type] = [textOf(Key) ?? '', typeOf(Value) ?? 'string'];
-        declaredTypes.set(`${part}/${key}`, type);
-        return [key, readValue(type, textOf(Value))];
+        const key = textOf(Key) ?? '';
+        const written = { type: typeOf(Value) ?? 'string', text: textOf(Value) };
+        asWritten.set(`${part}/${key}`, written);
+        return [key, readValue(written)];
       }),
     );
   };
@@ -40,7 +42,7 @@ export function readRule(name: string, description: Element): RuleDefinition {
     name,
     filter: readFilter(elementOf(description.Filter), (content) => readValues('filter', content)),
     action: expression ? { expression, parameters: readValues('action', action.Parameters) } : undefined,
-    declaredTypes,
+    asWritten,
   };
 }
 
@@ -68,7 +70,7 @@ function readFilter(filter: Element, readValues: (content: Content) => Values): 
   }
 }
 
-function readValue(type: string, text: string | undefined): FilterValue {
+function readValue({ type, text }: WrittenValue): FilterValue {
   if (text === undefined) return null;
   if (type === 'string' || type === 'guid' || type === 'anyURI') return text;
   const trimmed = text.trim();
@@ -87,7 +89,7 @@ export function describeRule(rule: Rule): Element {
   const values = (part: Part, given: Values = {}): Element | undefined => {
     const pairs = Object.entries(given).map(([key, value]) => ({
       Key: key,
-      Value: describeValue(value, rule.declaredTypes?.get(`${part}/${key}`)),
+      Value: describeValue(rule.asWritten?.get(`${part}/${key}`) ?? writeValue(value)),
     }));
     return pairs.length > 0 ? { KeyValueOfstringanyType: pairs } : undefined;
   };
@@ -118,16 +120,15 @@ export function describeRule(rule: Rule): Element {
   };
 }
 
-function describeValue(value: FilterValue, type = inferType(value)): Element {
-  if (value === null) return { '@i:nil': 'true' };
-  let text = value instanceof Date ? value.toISOString() : String(value);
-  if (type === 'duration') text = formatDuration(value as number);
+function describeValue({ type, text }: WrittenValue): Element {
+  if (text === undefined) return { '@i:nil': 'true' };
   // The JS SDK cuts exactly five characters off the type.
   return { '@i:type': `d6p1:${type}`, '@xmlns:d6p1': 'http://www.w3.org/2001/XMLSchema', '#text': text };
 }
 
-function inferType(value: FilterValue): string {
-  if (typeof value === 'bigint') return BigInt.asIntN(32, value) === value ? 'int' : 'long';
-  if (typeof value === 'number') return 'double';
-  return value instanceof Date ? 'dateTime' : typeof value;
+function writeValue(value: FilterValue): WrittenValue {
+  if (value instanceof Date) return { type: 'dateTime', text: value.toISOString() };
+  const text = value?.toString();
+  if (typeof value === 'bigint') return { type: BigInt.asIntN(32, value) === value ? 'int' : 'long', text };
+  return { type: typeof value === 'number' ? 'double' : typeof value, text };
 }

@@ -161,9 +161,7 @@ export class Namespace implements Surroundings {
     const target = (option: 'forwardTo' | 'forwardDeadLetteredMessagesTo'): string | undefined => {
       const targetPath = pathOf(given[option] ?? '');
       if (!targetPath) return undefined;
-      if (targetPath.toLowerCase() === path.toLowerCase()) {
-        throw invalidArgument(`Invalid description of '${path}': ${option} names the entity itself.`);
-      }
+
       if (this.find(targetPath) instanceof Destination) return targetPath;
       throw invalidArgument(
         `Invalid description of '${path}': ${option} names no queue or topic: '${targetPath}'.`,

@@ -100,7 +100,8 @@ function findProblem(settings: Settings): string | undefined {
   if (settings.autoDeleteOnIdle < 5 * MINUTE) return 'autoDeleteOnIdle must be at least PT5M';
   if ((settings.userMetadata?.length ?? 0) > 1024) return 'userMetadata may have at most 1024 characters';
   if (settings.authorizationRules.length > 12) return 'there may be at most 12 authorizationRules';
-  if (settings.requiresSession && settings.forwardTo)
+  // Microsoft's own tests create a partitioned queue with both, although its documentation rules that out.
+  if (settings.requiresSession && settings.forwardTo && !settings.enablePartitioning)
     return 'requiresSession and forwardTo exclude each other';
   if (settings.enableExpress && settings.requiresDuplicateDetection) {
     return 'enableExpress and requiresDuplicateDetection exclude each other';

@@ -16,8 +16,8 @@ export interface RuleDefinition {
   readonly name: string;
   readonly filter: FilterDefinition;
   readonly action?: ActionDefinition;
-  /** The XML Schema types that values came with, so that the management API returns them as they were. */
-  readonly declaredTypes?: ReadonlyMap<string, string>;
+  /** The values as the management API got them, which is how it returns them. */
+  readonly asWritten?: ReadonlyMap<string, { type: string; text?: string }>;
 }
 
 export interface Rule extends RuleDefinition {

@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { padded } from '../amqp/link.js';
-import { CODES, codeOf } from '../amqp/protocol.js';
-import { dataSections, decode, type Sections, splitSections } from '../amqp/sections.js';
+import { CODES } from '../amqp/protocol.js';
+import { bodyParts, decode, type Sections, splitSections } from '../amqp/sections.js';
 import { amqp, createWriter, encode, type Field, type Typed } from '../amqp/types.js';
 import { flagOf, itemsOf, mapOf, numberOf, textOf, timeOf, toFilterValue, toTyped } from '../amqp/values.js';
 import { notAllowed, quotaExceeded } from '../broker/errors.js';
@@ -90,15 +90,10 @@ export class AmqpContent implements Content {
     return new Map(Array.from(properties, ([name, value]) => [name, toFilterValue(value)]));
   }
 
-  /** The data sections joined; for a value or sequence body, its text if it is one, or else its encoding. */
+  /** A value or sequence body that is neither text nor bytes stays in its AMQP encoding. */
   body(): Buffer {
-    const { rest } = this.sections;
-    const first = decode(rest);
-    if (codeOf(first) === CODES.data) return Buffer.concat(dataSections(rest));
-    const value = first?.value;
-    return typeof value === 'string'
-      ? Buffer.from(value)
-      : Buffer.from(Buffer.isBuffer(value) ? value : rest);
+    const parts = bodyParts(this.sections.rest);
+    return Buffer.concat(parts.length > 0 ? parts : [this.sections.rest]);
   }
 
   with({ system = {}, set = new Map(), removed = new Set() }: ContentChanges): AmqpContent {

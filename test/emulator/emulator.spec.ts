@@ -1,0 +1,485 @@
+import { createHmac } from 'node:crypto';
+import tls from 'node:tls';
+import {
+  ServiceBusAdministrationClient,
+  ServiceBusClient,
+  type ServiceBusClientOptions,
+} from '@azure/service-bus';
+import { jest } from '@jest/globals';
+import { type EmulatorOptions, ServiceBusEmulator } from 'nestjs-servicebus/emulator';
+import { generate } from 'selfsigned';
+import * as sdk79 from 'service-bus-7.9';
+import { WebSocket } from 'ws';
+
+const MINUTE = 60_000;
+const retryOptions = { maxRetries: 0, timeoutInMs: 10_000 };
+const NO_RENEWAL = { maxAutoLockRenewalDurationInMs: 0 };
+
+let bus: ServiceBusEmulator;
+const cleanups: (() => unknown)[] = [];
+afterEach(async () => {
+  for (const cleanup of cleanups.splice(0).reverse()) await cleanup();
+  jest.restoreAllMocks();
+});
+
+function closedLater<T extends { close(): Promise<void> }>(client: T) {
+  cleanups.push(() => client.close());
+  return client;
+}
+
+const connect = (connectionString = bus.connectionString, options?: ServiceBusClientOptions) =>
+  closedLater(new ServiceBusClient(connectionString, { retryOptions, ...options }));
+
+const administer = (connectionString = bus.connectionString) =>
+  new ServiceBusAdministrationClient(connectionString, { retryOptions });
+
+async function start(options: EmulatorOptions = {}) {
+  const started = (bus = await ServiceBusEmulator.start({ queues: { q: {} }, ...options }));
+  cleanups.push(() => started.stop());
+  const client = connect();
+  return { client, sender: client.createSender('q'), receiver: client.createReceiver('q', NO_RENEWAL) };
+}
+
+describe('starting', () => {
+  test.each([
+    [{ prot: 1 }, /"prot"/],
+    [{ queues: { q: { lockDuraton: 'PT5S' } } }, /"lockDuraton"[^]*queues\.q/],
+    [{ queues: { q: { lockDuration: 'PT1M30' } } }, /ISO 8601[^]*queues\.q\.lockDuration/],
+    [{ queues: { q: { lockDuration: 'PT1S' } } }, /'q': lockDuration must be from PT5S/],
+    [{ queues: { 'a b': {} } }, /"a b" is not a valid queue name/],
+    [{ queues: { q: { forwardTo: 'gone' } } }, /forwardTo names no queue or topic: 'gone'/],
+    [{ queues: { q: { requiresSession: true, forwardTo: 'r' }, r: {} } }, /requiresSession and forwardTo/],
+    [
+      { topics: { t: { subscriptions: { s: { rules: { r: { filter: { sqlExpression: '(' } } } } } } } },
+      /rule 'r'/,
+    ],
+    [{ tier: 'Basic', topics: { t: {} } }, /Basic tier has no topics/],
+    [
+      { tier: 'Basic', queues: { q: { requiresSession: true } } },
+      /Basic tier does not support requiresSession/,
+    ],
+  ])('%j is refused by name', async (options, message) => {
+    await expect(ServiceBusEmulator.start(options as EmulatorOptions)).rejects.toThrow(message);
+  });
+
+  test.each([undefined, 'SAS_KEY_VALUE'])(
+    'a host beyond loopback is refused with the root key %s',
+    async (rootKey) => {
+      // No such address can be bound, so the test stays on loopback even if the guard is gone.
+      await expect(ServiceBusEmulator.start({ host: '192.0.2.1', rootKey })).rejects.toThrow(/Set rootKey/);
+    },
+  );
+
+  test('a port that is taken is reported', async () => {
+    await start();
+    await expect(ServiceBusEmulator.start({ port: bus.port })).rejects.toMatchObject({ code: 'EADDRINUSE' });
+  });
+
+  test("the connection string of Microsoft's emulator works, and so does its health check", async () => {
+    await start();
+    const theirs = `Endpoint=sb://localhost:${bus.port};SharedAccessKeyName=RootManageSharedAccessKey;SharedAccessKey=SAS_KEY_VALUE;UseDevelopmentEmulator=true;`;
+    await connect(theirs).createSender('q').sendMessages({ body: 1 });
+    expect(bus.counts('q').active).toBe(1);
+    expect(await (await fetch(`http://127.0.0.1:${bus.port}/health`)).json()).toEqual({ status: 'healthy' });
+  });
+
+  test('entities may forward to ones that are declared after them', async () => {
+    const { sender } = await start({
+      queues: { q: { forwardTo: 't' }, end: {} },
+      topics: { t: { subscriptions: { s: { forwardTo: 'end' } } } },
+    });
+    await sender.sendMessages({ body: 1 });
+    expect(bus.counts('end').active).toBe(1);
+  });
+});
+
+describe('looking on', () => {
+  test('counts, messages, links and events show what the broker holds and does', async () => {
+    const { sender, receiver } = await start();
+    const events: string[] = [];
+    bus.on('message', ({ type, path, message }) => events.push(`${type} ${path} ${message.messageId}`));
+    await sender.sendMessages(
+      ['a', 'b', 'c', 'd'].map((id) => ({ body: id, messageId: id, applicationProperties: { n: 1 } })),
+    );
+    await sender.scheduleMessages({ body: 'e', messageId: 'e' }, new Date(bus.now() + MINUTE));
+    const [a, b] = await receiver.receiveMessages(3);
+    await receiver.deferMessage(a);
+    await receiver.deadLetterMessage(b, { deadLetterReason: 'Why', deadLetterErrorDescription: 'Because' });
+
+    expect(bus.counts('q')).toEqual({
+      active: 1,
+      locked: 1,
+      scheduled: 1,
+      deferred: 1,
+      deadLetter: 1,
+      transferDeadLetter: 0,
+    });
+    expect(bus.messages('q').map(({ state }) => state)).toEqual([
+      'deferred',
+      'active',
+      'active',
+      'scheduled',
+    ]);
+    expect(bus.messages('q/$DeadLetterQueue')).toMatchObject([
+      { body: Buffer.from('"b"'), deadLetterReason: 'Why', applicationProperties: { n: 1 } },
+    ]);
+    expect(bus.links()).toEqual([
+      { connectionId: 1, path: 'q', role: 'sender' },
+      { connectionId: 1, path: 'q', role: 'receiver' },
+    ]);
+    expect(events.filter((event) => event.endsWith(' b'))).toEqual([
+      'enqueued q b',
+      'delivered q b',
+      'dead-lettered q b',
+    ]);
+  });
+
+  test('until rejects with the counts when time is up', async () => {
+    await start();
+    await expect(bus.until(() => bus.counts('q').active > 0, { timeoutMs: 1 })).rejects.toThrow(
+      /q: {"active":0/,
+    );
+  });
+
+  test('the clock can be off, and moves only forward', async () => {
+    const { sender, receiver } = await start({ clockOffsetMs: -10 * MINUTE });
+    await sender.sendMessages({ body: 1 });
+    expect((await receiver.receiveMessages(1))[0].lockedUntilUtc!.getTime()).toBeLessThan(Date.now());
+    expect(() => bus.advanceClock(-1)).toThrow(RangeError);
+  });
+
+  test('timers fire by themselves too', async () => {
+    const { sender, receiver } = await start();
+    await sender.scheduleMessages({ body: 1 }, new Date(bus.now() + MINUTE));
+    bus.advanceClock(MINUTE - 200);
+    expect(await receiver.receiveMessages(1)).toHaveLength(1);
+  });
+
+  test('skipping days leaves clients connected', async () => {
+    const { sender } = await start();
+    await sender.sendMessages({ body: 1 });
+    bus.advanceClock(3 * 24 * 60 * MINUTE);
+    await sender.sendMessages({ body: 2 });
+    expect(bus.counts('q').active).toBe(2);
+  });
+
+  test('reset goes back to the declared entities, empty and healed', async () => {
+    const { sender } = await start();
+    await sender.sendMessages({ body: 1 });
+    bus.createTopic('t', { subscriptions: { s: {} } });
+    bus.faults.serverBusy();
+    bus.reset();
+    expect(bus.entities()).toEqual([{ kind: 'queue', path: 'q' }]);
+    await connect().createSender('q').sendMessages({ body: 2 });
+    expect(bus.messages('q').map(({ sequenceNumber }) => sequenceNumber.toNumber())).toEqual([1]);
+  });
+});
+
+describe('entities over time', () => {
+  test('an idle entity is deleted, and arriving messages do not keep a subscription alive', async () => {
+    const idle = { autoDeleteOnIdle: 'PT5M' };
+    const { client, sender } = await start({
+      queues: { q: idle, unused: idle },
+      topics: { t: { subscriptions: { s: idle } } },
+    });
+    bus.advanceClock(4 * MINUTE);
+    await sender.sendMessages({ body: 1 });
+    await client.createSender('t').sendMessages({ body: 1 });
+    bus.advanceClock(MINUTE);
+    expect(bus.entities().map(({ path }) => path)).toEqual(['q', 't']);
+  });
+
+  test('deleting an entity ends its links', async () => {
+    const { receiver } = await start();
+    const receiving = receiver.receiveMessages(1);
+    await bus.until(() => bus.links().length === 1);
+    bus.deleteEntity('q');
+    await expect(receiving).rejects.toMatchObject({ code: 'MessagingEntityNotFound' });
+  });
+
+  test('updating an entity loses its locks, and a new forwardTo takes the waiting messages along', async () => {
+    const { sender, receiver } = await start({ queues: { q: {}, next: {} } });
+    await sender.sendMessages({ body: 1 });
+    await receiver.receiveMessages(1);
+    const admin = administer();
+    await admin.updateQueue({ ...(await admin.getQueue('q')), forwardTo: 'next' });
+    expect([bus.counts('q').locked, bus.counts('next').active]).toEqual([0, 1]);
+  });
+
+  test('a full entity refuses sends until it has room again', async () => {
+    const { sender, receiver } = await start({ queues: { q: { maxSizeInMegabytes: 0.1 } } });
+    const message = { body: Buffer.alloc(60_000) };
+    await sender.sendMessages(message);
+    await expect(sender.sendMessages(message)).rejects.toMatchObject({ code: 'QuotaExceeded' });
+    await receiver.completeMessage((await receiver.receiveMessages(1))[0]);
+    await sender.sendMessages(message);
+  });
+
+  test('an unused link is detached after 10 minutes, and its connection 5 minutes later', async () => {
+    const { sender } = await start();
+    await sender.sendMessages({ body: 1 });
+    const after = (minutes: number) => {
+      bus.advanceClock(minutes * MINUTE, { connections: true });
+      return [bus.links().length, bus.connectionCount];
+    };
+    expect([after(9), after(1), after(4), after(1)]).toEqual([
+      [1, 1],
+      [0, 1],
+      [0, 1],
+      [0, 0],
+    ]);
+  });
+});
+
+describe('tiers and throttling', () => {
+  test('Premium takes large messages, but no batch above 1 MB', async () => {
+    const { sender, receiver } = await start({
+      tier: 'Premium',
+      queues: { q: { maxMessageSizeInKilobytes: 4096 } },
+    });
+    const body = Buffer.alloc(3_000_000, 'large ');
+    await sender.sendMessages({ body });
+    expect(body.equals((await receiver.receiveMessages(1))[0].body)).toBe(true);
+    const oldSender = closedLater(
+      new sdk79.ServiceBusClient(bus.connectionString, { retryOptions }),
+    ).createSender('q');
+    await expect(oldSender.sendMessages([{ body }])).rejects.toMatchObject({ code: 'MessageSizeExceeded' });
+    expect(await administer().getNamespaceProperties()).toMatchObject({
+      messagingSku: 'Premium',
+      messagingUnits: 1,
+    });
+  });
+
+  test('Basic caps the time to live at 14 days', async () => {
+    const { sender } = await start({ tier: 'Basic' });
+    await sender.sendMessages({ body: 1 });
+    expect(bus.messages('q')[0].timeToLive).toBe(14 * 24 * 60 * MINUTE);
+  });
+
+  test('past its credits the namespace refuses sends and holds deliveries until the next second', async () => {
+    const { sender, receiver } = await start({ throttle: { creditsPerSecond: 2 } });
+    await sender.sendMessages({ body: 0 });
+    const sends = await Promise.allSettled([1, 2, 3, 4, 5, 6].map((body) => sender.sendMessages({ body })));
+    expect(sends).toContainEqual({
+      status: 'rejected',
+      reason: expect.objectContaining({ code: 'ServiceBusy' }),
+    });
+    expect(bus.counts('q').active).toBe(1 + sends.filter(({ status }) => status === 'fulfilled').length);
+    bus.advanceClock(1000);
+    await sender.sendMessages([{ body: 7 }, { body: 8 }]);
+    bus.advanceClock(1000);
+    const receiving = receiver.receiveMessages(3);
+    await bus.until(() => bus.counts('q').locked > 0);
+    expect(bus.counts('q').locked).toBe(2);
+    bus.advanceClock(1000);
+    expect(await receiving).toHaveLength(3);
+  });
+});
+
+describe('faults', () => {
+  test('a connection dropped at the moment of a send loses the answer, not the message', async () => {
+    const { sender } = await start();
+    bus.once('message', () => bus.faults.dropConnections());
+    await expect(sender.sendMessages({ body: 1 })).rejects.toBeDefined();
+    expect([bus.counts('q').active, bus.connectionCount]).toEqual([1, 0]);
+  });
+
+  test('a session whose connection dropped stays locked until it expires', async () => {
+    const { client } = await start({ queues: { q: { requiresSession: true } } });
+    await client.acceptSession('q', 'a', NO_RENEWAL);
+    bus.faults.dropConnections();
+    await expect(connect().acceptSession('q', 'a')).rejects.toMatchObject({ code: 'SessionCannotBeLocked' });
+    bus.advanceClock(MINUTE);
+    expect((await connect().acceptSession('q', 'a')).sessionId).toBe('a');
+  });
+
+  test('a silent broker takes in nothing until it is healed', async () => {
+    const { sender } = await start();
+    await sender.sendMessages({ body: 1 });
+    const heal = bus.faults.goSilent();
+    const waiting = [
+      sender.sendMessages({ body: 2 }),
+      connect().createSender('q').sendMessages({ body: 3 }),
+      administer().createQueue('r'),
+    ];
+    await expect(
+      bus.until(() => bus.counts('q').active > 1 || bus.entities().length > 1, { timeoutMs: 200 }),
+    ).rejects.toThrow();
+    heal();
+    await Promise.all(waiting);
+    expect(bus.counts('q').active).toBe(3);
+  });
+
+  test('refusing connections spares those that are open', async () => {
+    const { sender } = await start();
+    await sender.sendMessages({ body: 1 });
+    const heal = bus.faults.refuseConnections();
+    await expect(connect().createSender('q').sendMessages({ body: 2 })).rejects.toBeDefined();
+    await sender.sendMessages({ body: 3 });
+    heal();
+    await connect().createSender('q').sendMessages({ body: 4 });
+    expect(bus.counts('q').active).toBe(3);
+  });
+
+  test('a detached receiver hears why, and its message can still be settled', async () => {
+    const { sender, receiver } = await start();
+    await sender.sendMessages({ body: 1 });
+    const [message] = await receiver.receiveMessages(1);
+    const receiving = receiver.receiveMessages(1);
+    await receiver.peekMessages(1);
+    bus.faults.detachLinks('q');
+    await expect(receiving).rejects.toThrow(/force detached/);
+    await receiver.completeMessage(message);
+    expect(bus.messages('q')).toEqual([]);
+  });
+
+  test('a lost lock cannot be settled', async () => {
+    const { sender, receiver } = await start();
+    await sender.sendMessages({ body: 1 });
+    const [message] = await receiver.receiveMessages(1);
+    bus.faults.loseLocks('q');
+    await expect(receiver.completeMessage(message)).rejects.toMatchObject({ code: 'MessageLockLost' });
+  });
+
+  test('server-busy hits only the operations, the entity and the number of times asked for', async () => {
+    const { client, sender, receiver } = await start({ queues: { q: {}, q2: {} } });
+    const busy = { code: 'ServiceBusy' };
+    bus.faults.serverBusy({ times: 1, operations: ['send'], path: 'q' });
+    await client.createSender('q2').sendMessages({ body: 0 });
+    await expect(sender.sendMessages({ body: 1 })).rejects.toMatchObject(busy);
+    await sender.sendMessages({ body: 2 });
+    const [message] = await receiver.receiveMessages(1);
+    expect(message.body).toBe(2);
+
+    const heal = bus.faults.serverBusy();
+    await expect(receiver.renewMessageLock(message)).rejects.toMatchObject(busy);
+    await expect(receiver.completeMessage(message)).rejects.toMatchObject(busy);
+    await expect(receiver.receiveMessages(1)).rejects.toMatchObject(busy);
+    await expect(client.createSender('q').sendMessages({ body: 3 })).rejects.toMatchObject(busy);
+    await expect(administer().getQueue('q')).rejects.toMatchObject({ code: 'ServerBusyError' });
+    heal();
+    expect(bus.counts('q')).toMatchObject({ active: 0, locked: 1 });
+  });
+});
+
+describe('access', () => {
+  const unauthorized = { code: 'UnauthorizedAccess' };
+  const send = (connectionString: string, queue = 'q') =>
+    connect(connectionString).createSender(queue).sendMessages({ body: 1 });
+
+  function withSignature(
+    path: string,
+    lifetimeSeconds: number,
+    keyName = 'RootManageSharedAccessKey',
+    key = 'SAS_KEY_VALUE',
+  ) {
+    const resource = encodeURIComponent(`sb://127.0.0.1:${bus.port}/${path}`);
+    const expiry = Math.floor(Date.now() / 1000) + lifetimeSeconds;
+    const signature = encodeURIComponent(
+      createHmac('sha256', key).update(`${resource}\n${expiry}`).digest('base64'),
+    );
+    const token = `SharedAccessSignature sr=${resource}&sig=${signature}&se=${expiry}&skn=${keyName}`;
+    return `Endpoint=sb://127.0.0.1:${bus.port};SharedAccessSignature=${token};UseDevelopmentEmulator=true`;
+  }
+
+  test('a key has only its rights', async () => {
+    await start({
+      keys: { writer: { key: 'w', rights: ['Send'] }, reader: { key: 'r', rights: ['Listen'] } },
+    });
+    const [writer, reader] = [bus.connectionStringFor('writer'), bus.connectionStringFor('reader')];
+    await send(writer);
+    await expect(send(reader)).rejects.toMatchObject(unauthorized);
+    await expect(
+      connect(reader).createSender('q').scheduleMessages({ body: 1 }, new Date()),
+    ).rejects.toMatchObject(unauthorized);
+    await expect(connect(writer).createReceiver('q').receiveMessages(1)).rejects.toMatchObject(unauthorized);
+    await expect(connect(writer).createReceiver('q').peekMessages(1)).rejects.toMatchObject(unauthorized);
+    expect(await connect(reader).createReceiver('q').receiveMessages(1)).toHaveLength(1);
+    await expect(administer(reader).getQueue('q')).rejects.toMatchObject({ statusCode: 401 });
+  });
+
+  test('a root key of your own shuts out the public one', async () => {
+    await start({ rootKey: 'secret' });
+    const withPublicKey = bus.connectionString.replace('secret', 'SAS_KEY_VALUE');
+    await expect(send(withPublicKey)).rejects.toMatchObject(unauthorized);
+    await expect(administer(withPublicKey).getQueue('q')).rejects.toMatchObject({ statusCode: 401 });
+    expect((await fetch(`http://127.0.0.1:${bus.port}/q`, { method: 'DELETE' })).status).toBe(401);
+  });
+
+  test('a signature holds only for its entity and its lifetime', async () => {
+    await start({ queues: { q: {}, q2: {} } });
+    await expect(send(withSignature('q', -1))).rejects.toMatchObject(unauthorized);
+    await expect(send(withSignature('q', 60), 'q2')).rejects.toMatchObject(unauthorized);
+    const receiving = connect(withSignature('q', 60)).createReceiver('q').receiveMessages(1);
+    await bus.until(() => bus.links().length === 1);
+    bus.advanceClock(MINUTE, { connections: true });
+    await expect(receiving).rejects.toMatchObject(unauthorized);
+  });
+
+  test('the key of an entity opens no other', async () => {
+    const authorizationRules = [{ keyName: 'own', secondaryKey: 'k', accessRights: ['Send' as const] }];
+    await start({ queues: { q: { authorizationRules }, q2: {} } });
+    await send(withSignature('q', 60, 'own', 'k'));
+    await expect(send(withSignature('q2', 60, 'own', 'k'), 'q2')).rejects.toMatchObject(unauthorized);
+    await expect(send(withSignature('', 60, 'own', 'k'), 'q2')).rejects.toMatchObject(unauthorized);
+  });
+});
+
+describe('over TLS', () => {
+  let pem: { key: string; cert: string };
+  beforeAll(async () => {
+    const pems = await generate([{ name: 'commonName', value: 'localhost' }], {
+      keyType: 'ec',
+      algorithm: 'sha256',
+    });
+    pem = { key: pems.private, cert: pems.cert };
+  });
+  beforeEach(async () => {
+    // The SDK has no option for the certificates that its AMQP connection trusts.
+    const { createSecureContext } = tls;
+    jest
+      .spyOn(tls, 'createSecureContext')
+      .mockImplementation((options) => createSecureContext({ ...options, ca: pem.cert }));
+    await start({
+      tls: pem,
+      verifyBearerToken: async (token) => (token === 'good' ? ['Manage'] : undefined),
+    });
+  });
+  const secure = () => bus.connectionStringFor('RootManageSharedAccessKey', { tls: true });
+  const credential = (token: string) => ({
+    getToken: async () => ({ token, expiresOnTimestamp: Date.now() + 60 * MINUTE }),
+  });
+
+  test.each([
+    ['AMQP', {}],
+    ['WebSockets', { webSocketOptions: { webSocket: WebSocket as never } }],
+  ])('a message goes there and back over %s', async (_, options) => {
+    const client = connect(secure(), options);
+    const body = Buffer.alloc(100_000, 'frames ');
+    await client.createSender('q').sendMessages({ body });
+    expect(body.equals((await client.createReceiver('q').receiveMessages(1))[0].body)).toBe(true);
+  });
+
+  test('the callback decides on bearer tokens', async () => {
+    const host = `localhost:${bus.port}`;
+    const send = (token: string) =>
+      closedLater(new ServiceBusClient(host, credential(token), { retryOptions }))
+        .createSender('q')
+        .sendMessages({ body: 1 });
+    const read = (token: string) =>
+      new ServiceBusAdministrationClient(host, credential(token)).getQueueRuntimeProperties('q');
+    await send('good');
+    await expect(send('bad')).rejects.toMatchObject({ code: 'UnauthorizedAccess' });
+    expect(await read('good')).toMatchObject({ activeMessageCount: 1 });
+    await expect(read('bad')).rejects.toMatchObject({ statusCode: 401 });
+  });
+
+  test('the administration client of SDK 7.9 works', async () => {
+    const admin = new sdk79.ServiceBusAdministrationClient(secure());
+    await admin.createTopic('t');
+    await admin.createSubscription('t', 's', { forwardTo: 'q' });
+    expect(await admin.getSubscription('t', 's')).toMatchObject({
+      forwardTo: `sb://localhost:${bus.port}/q`,
+    });
+  });
+});
