@@ -1,0 +1,107 @@
+import { ServiceBusClient } from '@azure/service-bus';
+import type {
+  ServiceBusAdministrationClient,
+  ServiceBusClientOptions,
+  TokenCredential,
+} from '@azure/service-bus';
+import { z } from 'zod';
+import { createAdminClient } from './admin-client.js';
+import { AmqpConnection } from './amqp-connection.js';
+import { BrokerClock } from './broker-clock.js';
+import { formatConnectionString } from './connection-string.js';
+import { ClosedError, ConfigurationError } from './errors.js';
+import { LockKeeper } from './lock-keeper.js';
+import { connectionShape, resolveAccess } from './options.js';
+import type { Access, ConnectionOptions } from './options.js';
+import { endsWithin } from './timing.js';
+import { validate } from './validate.js';
+
+// We retry by ourselves. The timeout is also how long the broker looks for a free session, which
+// must end before the SDK gives up on the attach at 60 s.
+const RETRY_OPTIONS = { maxRetries: 0, timeoutInMs: 55_000 };
+
+/** A place in the pool. It yields a live AMQP connection, a new one after each loss. */
+export type Channel = () => AmqpConnection;
+
+/** The way to one namespace, shared by all that send to it and receive from it. It connects on first use. */
+export class Connection {
+  readonly clock = new BrokerClock();
+  readonly locks = new LockKeeper(this.clock);
+  readonly operationTimeoutMs: number;
+  // Truly private, so that printing the object prints no key.
+  readonly #access: Access;
+  #userClient?: ServiceBusClient;
+  #adminClient?: ServiceBusAdministrationClient;
+  private readonly pool: (AmqpConnection | undefined)[];
+  private channelsGiven = 0;
+  private closing?: Promise<void>;
+
+  constructor({ connection, poolSize, operationTimeoutMs }: ConnectionOptions = {}) {
+    const options = validate(
+      z.object(connectionShape),
+      { connection, poolSize, operationTimeoutMs },
+      'the connection',
+    );
+    this.#access = resolveAccess(connection);
+    if (this.#access.kind === 'client' && options.poolSize > 1) {
+      throw new ConfigurationError('"poolSize" cannot be used with an existing ServiceBusClient.');
+    }
+    this.pool = Array.from({ length: options.poolSize });
+    this.operationTimeoutMs = options.operationTimeoutMs;
+  }
+
+  /** The next place in the pool, in turn, for the links of one queue or topic. */
+  channelFor(entity: string): Channel {
+    const only = this.#access.kind === 'connectionString' ? this.#access.parts.EntityPath : undefined;
+    if (only !== undefined && only.toLowerCase() !== entity.toLowerCase()) {
+      throw new ConfigurationError(
+        `The connection string's EntityPath limits it to ${JSON.stringify(only)}, but ${JSON.stringify(entity)} is needed. Use a key of the namespace.`,
+      );
+    }
+    const place = this.channelsGiven++ % this.pool.length;
+    return () => {
+      if (this.closing) throw new ClosedError('The Service Bus connection is closed.');
+      const current = this.pool[place];
+      return current && !current.ended ? current : (this.pool[place] = this.connect());
+    };
+  }
+
+  /** An SDK client for the user's own calls. It has the SDK's defaults, and a socket of its own once used. */
+  get client(): ServiceBusClient {
+    return (this.#userClient ??= this.createClient({}));
+  }
+
+  get adminClient(): ServiceBusAdministrationClient {
+    return (this.#adminClient ??= createAdminClient(this.#access));
+  }
+
+  close(): Promise<void> {
+    this.closing ??= (async () => {
+      const userClient = this.#access.kind === 'client' ? undefined : this.#userClient;
+      await Promise.all([
+        ...this.pool.map(async (connection) => connection?.close()),
+        userClient && endsWithin(this.operationTimeoutMs, userClient.close()),
+      ]);
+    })();
+    return this.closing;
+  }
+
+  private connect(): AmqpConnection {
+    const client = this.createClient({ retryOptions: { ...RETRY_OPTIONS } });
+    return new AmqpConnection(client, this.#access.kind !== 'client', this.operationTimeoutMs);
+  }
+
+  private createClient(options: ServiceBusClientOptions): ServiceBusClient {
+    const access = this.#access;
+    if (access.kind === 'client') return access.client;
+    const allOptions = { ...access.route, ...options };
+    if (access.kind === 'credential') {
+      return new ServiceBusClient(access.host, access.credential as TokenCredential, allOptions);
+    }
+    // Without EntityPath, which the SDK compares case-sensitively; channelFor() has checked it.
+    return new ServiceBusClient(
+      formatConnectionString({ ...access.parts, EntityPath: undefined }),
+      allOptions,
+    );
+  }
+}

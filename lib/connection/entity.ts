@@ -1,0 +1,35 @@
+import { z } from 'zod';
+
+export const entityName = z
+  .string()
+  .regex(
+    /^[a-z\d]([\w./-]{0,258}[a-z\d])?$/i,
+    'Expected 1 to 260 letters, digits and . - _ /, starting and ending with a letter or digit',
+  );
+
+export const subscriptionName = z
+  .string()
+  .regex(
+    /^[a-z\d]([\w.-]{0,48}[a-z\d])?$/i,
+    'Expected 1 to 50 letters, digits and . - _, starting and ending with a letter or digit',
+  );
+
+export type SubQueue = 'deadLetter' | 'transferDeadLetter';
+
+/** Something that can be received from. */
+export interface SourceAddress {
+  /** The queue, or the topic of the subscription. */
+  entity: string;
+  subscription?: string;
+  subQueue?: SubQueue;
+}
+
+const SUB_QUEUE_SUFFIX: Record<SubQueue, string> = {
+  deadLetter: '/$DeadLetterQueue',
+  transferDeadLetter: '/$Transfer/$DeadLetterQueue',
+};
+
+export function pathOf({ entity, subscription, subQueue }: SourceAddress): string {
+  const path = subscription === undefined ? entity : `${entity}/Subscriptions/${subscription}`;
+  return subQueue ? path + SUB_QUEUE_SUFFIX[subQueue] : path;
+}

@@ -1,0 +1,225 @@
+/**
+ * Every use of a private field of the SDK, or of rhea beneath it. Each function looks before it
+ * touches, and says what happens when the field is missing. The fields are alike in 7.9.5 and 7.10.0.
+ */
+import type { EventEmitter } from 'node:events';
+import type { Socket } from 'node:net';
+import type {
+  ServiceBusClient,
+  ServiceBusReceivedMessage,
+  ServiceBusReceiver,
+  ServiceBusSender,
+  ServiceBusSessionReceiver,
+} from '@azure/service-bus';
+
+interface RheaConnection extends EventEmitter {
+  options: { tcp_no_delay?: boolean };
+  socket?: Partial<Socket>;
+  abort_socket?(socket: unknown): void;
+}
+
+interface Pending {
+  timer?: NodeJS.Timeout;
+  cleanupBeforeResolveOrReject?(): void;
+  reject(error: Error): void;
+}
+
+interface ManagementClient {
+  replyTo: string;
+  link?: { _responsesMap?: Map<string, Pending> };
+  initWithUniqueReplyTo?(options: object): Promise<object>;
+  _makeManagementRequest?(request: object, logger: object, options: object): Promise<unknown>;
+}
+
+interface ConnectionContext {
+  connection?: { _connection?: RheaConnection };
+  managementClients?: Record<string, ManagementClient>;
+  getManagementClient?(entityPath: string): ManagementClient;
+}
+
+interface RheaLink extends EventEmitter {
+  credit: number;
+  drain: boolean;
+  error?: unknown;
+  source?: { address?: string } | null;
+  target?: { address?: string } | null;
+  max_message_size?: number;
+  add_credit?(count: number): void;
+  drain_credit?(): void;
+}
+
+interface LinkEntity {
+  name: string;
+  link?: { _link?: RheaLink };
+  maxConcurrentCalls?: number;
+  _deliveryDispositionMap?: Map<number, Pending>;
+  _onAmqpError?(context: { sender?: { error?: unknown } }): void;
+  _onAmqpClose?(context: { sender?: { error?: unknown } }): unknown;
+}
+
+interface Internals {
+  _connectionContext?: ConnectionContext;
+  _context?: ConnectionContext;
+  _streamingReceiver?: LinkEntity;
+  _messageSession?: LinkEntity;
+  _sender?: LinkEntity;
+  delivery?: { release?(): void };
+}
+
+function inside(sdkObject: object): Internals {
+  return sdkObject;
+}
+
+function failAll(pending: Map<unknown, Pending> | undefined, error: Error): void {
+  for (const operation of pending?.values() ?? []) {
+    clearTimeout(operation.timer);
+    operation.cleanupBeforeResolveOrReject?.();
+    operation.reject(error);
+  }
+  pending?.clear();
+}
+
+export interface SocketHandle {
+  /** False once the SDK has moved on to another socket. */
+  isCurrent(): boolean;
+  stopWatching(): void;
+  /** Ends the socket and the SDK's timers, which would keep the process alive for a minute. */
+  sever(reason: Error): void;
+}
+
+/**
+ * Turns Nagle's algorithm off, which halves the round trips of every exchange, and reports the
+ * socket's end at once. Without it: twice the latency, and a loss shows at the next timeout.
+ */
+export function watchSocket(
+  client: ServiceBusClient,
+  onEnd: (error: unknown) => void,
+): SocketHandle | undefined {
+  const context = inside(client)._connectionContext;
+  const connection = context?.connection?._connection;
+  if (!context || !connection?.options) return undefined;
+
+  connection.options.tcp_no_delay = true;
+  connection.socket?.setNoDelay?.(true);
+  const listener = (event: { error?: unknown }): void => onEnd(event.error);
+  // Ahead of the SDK's own listener, which would start to reattach every link.
+  connection.prependListener('disconnected', listener).prependListener('connection_close', listener);
+  return {
+    isCurrent: () => context.connection?._connection === connection,
+    stopWatching: () => void connection.off('disconnected', listener).off('connection_close', listener),
+    sever(reason) {
+      for (const management of Object.values(context.managementClients ?? {})) {
+        failAll(management.link?._responsesMap, reason);
+      }
+      if (!connection.socket) return;
+      connection.abort_socket?.(connection.socket);
+      connection.socket.on?.('error', () => {});
+      // rhea is quiet about the end of a connection it has closed, so pending attaches would wait on.
+      connection.emit('disconnected', { connection, error: reason });
+    },
+  };
+}
+
+export interface CreditHandle {
+  /** The broker answered the attach with no source; its reason follows. */
+  readonly refused: boolean;
+  addCredit(count: number): void;
+  /** Calls back when the broker holds no more credit and all it sent has arrived. */
+  drain(onDrained: () => void): void;
+  onDetach(listener: (error: unknown) => void): void;
+  failPendingSettlements(reason: Error): void;
+}
+
+/**
+ * Lets the window of a link grow and shrink, which hides latency. Without it a link keeps the
+ * credit it was opened with, so nothing is prefetched.
+ */
+export function creditHandleOf(receiver: ServiceBusReceiver): CreditHandle | undefined {
+  const entity = inside(receiver)._streamingReceiver ?? inside(receiver)._messageSession;
+  const link = entity?.link?._link;
+  if (!entity || !link?.add_credit || !link.drain_credit) return undefined;
+  return {
+    refused: !link.source?.address,
+    addCredit: (count) => link.add_credit?.(count),
+    drain(onDrained) {
+      const finish = (): void => {
+        link.off('receiver_drained', finish).off('message', finishIfSpent);
+        link.drain = false;
+        onDrained();
+      };
+      // A broker that spends the last credit on a message need not answer the drain.
+      const finishIfSpent = (): void => void (link.credit === 0 && finish());
+      if (link.credit === 0) return onDrained();
+      link.on('receiver_drained', finish).on('message', finishIfSpent);
+      link.drain_credit?.();
+    },
+    onDetach: (listener) => void link.prependOnceListener('receiver_close', () => listener(link.error)),
+    failPendingSettlements: (reason) => failAll(entity._deliveryDispositionMap, reason),
+  };
+}
+
+/**
+ * Call after `subscribe()`. The link then opens with no credit, and the SDK calls the handlers'
+ * `postInitialize` when it is attached. Without it messages flow at once, and wait in our buffer.
+ */
+export function withholdFirstCredit(receiver: ServiceBusReceiver): boolean {
+  const streaming = inside(receiver)._streamingReceiver;
+  if (typeof streaming?.maxConcurrentCalls !== 'number') return false;
+  streaming.maxConcurrentCalls = 0;
+  return true;
+}
+
+/** Gives a message back without spending one of its deliveries. Without it, the caller abandons it. */
+export function release(message: ServiceBusReceivedMessage): boolean {
+  const { delivery } = inside(message);
+  delivery?.release?.();
+  return delivery?.release !== undefined;
+}
+
+/**
+ * The same message, which the SDK will settle by its lock token. It refuses to otherwise when the
+ * message has a session id, or the broker has turned down one settlement. The lock would then expire.
+ */
+export function withoutLink(message: ServiceBusReceivedMessage): ServiceBusReceivedMessage {
+  if (!inside(message).delivery) return message;
+  return Object.assign(Object.create(message), { delivery: {}, sessionId: undefined });
+}
+
+/** Call before the link opens. Without it, a send on a refused or detached link waits out its timeout. */
+export function onSenderDetach(sender: ServiceBusSender, listener: (error: unknown) => void): void {
+  const entity = inside(sender)._sender;
+  const sdkListener = entity?._onAmqpClose;
+  if (!entity || !sdkListener) return;
+  entity._onAmqpClose = (context) => {
+    listener(context.sender?.error);
+    return sdkListener(context);
+  };
+}
+
+/** What the broker said of an open sender link. Without it, the broker alone refuses a large message. */
+export function senderLinkOf(sender: ServiceBusSender): { refused: boolean; maxMessageSize?: number } {
+  const link = inside(sender)._sender?.link?._link;
+  return { refused: link !== undefined && !link.target?.address, maxMessageSize: link?.max_message_size };
+}
+
+/** The SDK can only store the text `null`, which stays in the entity for good. That is the fallback. */
+export async function clearSessionState(
+  receiver: ServiceBusSessionReceiver,
+  abortSignal: AbortSignal,
+): Promise<void> {
+  const { _context, _messageSession } = inside(receiver);
+  const management = _context?.getManagementClient?.(receiver.entityPath);
+  if (!management?.initWithUniqueReplyTo || !management._makeManagementRequest) {
+    return receiver.setSessionState(null, { abortSignal });
+  }
+  const options = await management.initWithUniqueReplyTo({ abortSignal });
+  const request = {
+    body: { 'session-id': receiver.sessionId, 'session-state': null },
+    reply_to: management.replyTo,
+    application_properties: {
+      operation: 'com.microsoft:set-session-state',
+      'associated-link-name': _messageSession?.name,
+    },
+  };
+  await management._makeManagementRequest(request, { verbose() {}, warning() {}, logError() {} }, options);
+}

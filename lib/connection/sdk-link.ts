@@ -1,0 +1,160 @@
+import type { MessageHandlers, ServiceBusReceiver } from '@azure/service-bus';
+import type { ReceivedMessage } from '../message/message.js';
+import type { AmqpConnection } from './amqp-connection.js';
+import { BrokerUnavailableError, ClosedError } from './errors.js';
+import { creditHandleOf, release } from './sdk-internals.js';
+import type { CreditHandle } from './sdk-internals.js';
+import { settleThrough } from './settlement.js';
+import type { Settlement } from './settlement.js';
+import { SettlementQueue } from './settlement-queue.js';
+import type { Link, LinkListener } from './source.js';
+import { ignore } from './timing.js';
+import { sdkCodeOf, translateError } from './translate-error.js';
+
+/** Explicit credit and safe settlement on top of the SDK's `subscribe()`. */
+export abstract class SdkLink<Receiver extends ServiceBusReceiver> implements Link {
+  credit = 0;
+  protected handle?: CreditHandle;
+  protected subscription?: { close(): Promise<void> };
+  /** Aborts, with the reason, when the link is lost or closed. */
+  protected readonly life = new AbortController();
+  private listener?: LinkListener;
+  private draining?: Promise<void>;
+  private closing?: Promise<void>;
+  /** The SDK gives a credit back when `processMessage` returns; these make it return. */
+  private readonly parkedCredit: (() => void)[] = [];
+  private readonly settlements = new SettlementQueue();
+  private readonly unconfirmed = new Set<(reason: Error) => void>();
+  private readonly stopWatchingConnection: () => void;
+
+  constructor(
+    protected readonly connection: AmqpConnection,
+    protected readonly receiver: Receiver,
+  ) {
+    this.stopWatchingConnection = connection.onEnd((reason) => this.lose(reason));
+  }
+
+  get elastic(): boolean {
+    return this.handle !== undefined;
+  }
+
+  listen(listener: LinkListener): void {
+    this.listener = listener;
+    if (this.life.signal.aborted) listener.onLost(this.life.signal.reason);
+  }
+
+  grant(count: number): void {
+    if (this.draining || this.life.signal.aborted) return;
+    const parked = this.parkedCredit.splice(0, count);
+    for (const unpark of parked) unpark();
+    this.handle?.addCredit(count - parked.length);
+    this.credit += this.handle ? count : parked.length;
+  }
+
+  drain(): Promise<void> {
+    this.draining ??= this.takeCreditBack()
+      .catch((error) => this.lose(error))
+      .then(() => {
+        this.credit = 0;
+        if (this.handle) this.draining = undefined;
+      });
+    return this.draining;
+  }
+
+  settle(message: ReceivedMessage, settlement: Settlement): Promise<void> {
+    if (this.life.signal.aborted) return Promise.reject(this.life.signal.reason);
+    return new Promise((resolve, reject) => {
+      const onConfirmed = (): void => {
+        this.unconfirmed.delete(reject);
+        resolve();
+      };
+      const onFailed = (cause: unknown): void => {
+        const error = translateError(cause, this.receiver.entityPath, 'Listen');
+        this.unconfirmed.delete(reject);
+        reject(error);
+        // An unanswered settlement keeps its slot in rhea's ring, and would stall the link.
+        if (sdkCodeOf(error) === 'ServiceTimeout') this.lose(error);
+      };
+      this.unconfirmed.add(reject);
+      this.settlements.add(settlement.kind, () => {
+        if (this.life.signal.aborted) return;
+        if (settlement.kind === 'release' && release(message)) return void setImmediate(onConfirmed);
+        settleThrough(this.receiver, message, settlement).then(onConfirmed, onFailed);
+      });
+    });
+  }
+
+  close(): Promise<void> {
+    this.end(new ClosedError(`The link to ${JSON.stringify(this.receiver.entityPath)} is closed.`));
+    this.closing ??= this.detach().catch(ignore);
+    return this.closing;
+  }
+
+  protected subscribe(credit: number, hooks?: object): void {
+    const handlers: MessageHandlers = {
+      ...hooks,
+      // Never throws: the SDK would abandon the message behind the settlement queue's back.
+      processMessage: (message) => {
+        this.credit = Math.max(this.credit - 1, 0);
+        this.connection.heard();
+        const parked = new Promise<void>((unpark) => this.parkedCredit.push(unpark));
+        if (!this.life.signal.aborted || this.receiver.receiveMode === 'receiveAndDelete') {
+          this.listener?.onMessage(message);
+        }
+        return parked;
+      },
+      processError: async ({ error }) => this.lose(error),
+    };
+    this.subscription = this.receiver.subscribe(handlers, {
+      autoCompleteMessages: false,
+      maxConcurrentCalls: credit,
+      abortSignal: this.life.signal,
+    });
+  }
+
+  /** Call once the link is attached. */
+  protected takeHandle(): void {
+    this.handle = creditHandleOf(this.receiver);
+    this.handle?.onDetach((error) => {
+      const path = JSON.stringify(this.receiver.entityPath);
+      this.lose(error ?? new BrokerUnavailableError(`The broker detached the link to ${path}.`));
+    });
+  }
+
+  private lose(cause: unknown): void {
+    if (this.life.signal.aborted) return;
+    const reason = translateError(cause, this.receiver.entityPath, 'Listen');
+    this.end(reason);
+    this.listener?.onLost(reason);
+    void this.close();
+  }
+
+  private end(reason: Error): void {
+    if (this.life.signal.aborted) return;
+    this.life.abort(reason);
+    this.credit = 0;
+    this.stopWatchingConnection();
+    this.handle?.failPendingSettlements(reason);
+    for (const reject of this.unconfirmed) reject(reason);
+  }
+
+  private async takeCreditBack(): Promise<void> {
+    const { handle, subscription } = this;
+    // Credit that was just unparked reaches the link some promises later.
+    await new Promise(setImmediate);
+    if (!subscription || this.life.signal.aborted) return;
+    await this.connection.run(
+      () => (handle ? new Promise<void>((done) => handle.drain(done)) : subscription.close()),
+      {
+        signal: this.life.signal,
+      },
+    );
+  }
+
+  private async detach(): Promise<void> {
+    // Outside rhea's dispatch. The aborted signal keeps the SDK from reattaching meanwhile.
+    await new Promise(setImmediate);
+    if (this.connection.ended) await this.receiver.close();
+    else await this.connection.run(() => this.receiver.close());
+  }
+}

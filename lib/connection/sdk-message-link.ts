@@ -1,0 +1,36 @@
+import type { ServiceBusReceiver } from '@azure/service-bus';
+import type { AmqpConnection } from './amqp-connection.js';
+import { withholdFirstCredit } from './sdk-internals.js';
+import { SdkLink } from './sdk-link.js';
+
+/** A link to an entity without sessions. */
+export class SdkMessageLink extends SdkLink<ServiceBusReceiver> {
+  static async open(
+    connection: AmqpConnection,
+    receiver: ServiceBusReceiver,
+    fixedCredit: number,
+  ): Promise<SdkMessageLink> {
+    const link = new SdkMessageLink(connection, receiver);
+    try {
+      await connection.run(() => link.attach(fixedCredit), { signal: link.life.signal });
+      return link;
+    } catch (error) {
+      void link.close();
+      throw error;
+    }
+  }
+
+  private attach(fixedCredit: number): Promise<void> {
+    return new Promise((attached) => {
+      const postInitialize = async (): Promise<void> => {
+        this.takeHandle();
+        // A turn later, so that the SDK's own first credit, of none, comes before ours.
+        if (this.handle && !this.handle.refused) setImmediate(attached);
+      };
+      this.subscribe(fixedCredit, { postInitialize });
+      if (withholdFirstCredit(this.receiver)) return;
+      this.credit = fixedCredit;
+      attached();
+    });
+  }
+}

@@ -1,0 +1,76 @@
+import type { ServiceBusSessionReceiver } from '@azure/service-bus';
+import type Long from 'long';
+import type { ReceivedMessage } from '../message/message.js';
+import type { AmqpConnection } from './amqp-connection.js';
+import { retryWhileUnavailable } from './retry.js';
+import { clearSessionState } from './sdk-internals.js';
+import { SdkLink } from './sdk-link.js';
+import type { SessionLink } from './source.js';
+import { sdkCodeOf, translateError } from './translate-error.js';
+
+export class SdkSessionLink extends SdkLink<ServiceBusSessionReceiver> implements SessionLink {
+  constructor(connection: AmqpConnection, receiver: ServiceBusSessionReceiver) {
+    super(connection, receiver);
+    this.takeHandle();
+  }
+
+  get sessionId(): string {
+    return this.receiver.sessionId;
+  }
+
+  get lockedUntil(): Date {
+    return this.receiver.sessionLockedUntilUtc;
+  }
+
+  override grant(count: number): void {
+    if (this.subscription) return super.grant(count);
+    if (this.life.signal.aborted) return;
+    this.credit = count;
+    this.subscribe(count);
+  }
+
+  renewLock(): Promise<Date> {
+    return this.ask((abortSignal) => this.receiver.renewSessionLock({ abortSignal }));
+  }
+
+  async getState(): Promise<unknown> {
+    const state = await this.persist((abortSignal) => this.receiver.getSessionState({ abortSignal }));
+    return state ?? undefined;
+  }
+
+  async setState(state: unknown): Promise<void> {
+    if (state === null || state === undefined) {
+      return this.persist((abortSignal) => clearSessionState(this.receiver, abortSignal));
+    }
+    // Encoded here, so that a value that JSON refuses is not taken for an outage.
+    const bytes = state instanceof Uint8Array ? Buffer.from(state) : Buffer.from(JSON.stringify(state));
+    return this.persist((abortSignal) => this.receiver.setSessionState(bytes, { abortSignal }));
+  }
+
+  receiveDeferred(sequenceNumber: Long): Promise<ReceivedMessage | undefined> {
+    return firstOrNone(
+      this.persist((abortSignal) => this.receiver.receiveDeferredMessages(sequenceNumber, { abortSignal })),
+    );
+  }
+
+  private persist<Result>(operation: (abortSignal: AbortSignal) => Promise<Result>): Promise<Result> {
+    return retryWhileUnavailable(() => this.ask(operation), this.connection.timeoutMs, this.life.signal);
+  }
+
+  private ask<Result>(operation: (abortSignal: AbortSignal) => Promise<Result>): Promise<Result> {
+    return this.connection.run(operation, { signal: this.life.signal }).catch((error) => {
+      throw translateError(error, this.receiver.entityPath, 'Listen');
+    });
+  }
+}
+
+export async function firstOrNone(
+  messages: Promise<ReceivedMessage[]>,
+): Promise<ReceivedMessage | undefined> {
+  try {
+    return (await messages).at(0);
+  } catch (error) {
+    if (sdkCodeOf(error) === 'MessageNotFound') return undefined;
+    throw error;
+  }
+}

@@ -1,0 +1,96 @@
+import { once, setMaxListeners } from 'node:events';
+import type { ServiceBusMessage, ServiceBusSender } from '@azure/service-bus';
+import type Long from 'long';
+import type { AmqpConnection } from './amqp-connection.js';
+import { BrokerUnavailableError } from './errors.js';
+import { onSenderDetach, senderLinkOf } from './sdk-internals.js';
+import { ignore } from './timing.js';
+import { translateError } from './translate-error.js';
+
+// SDK 7.9.5 offers batches as large as the largest message, which the service refuses.
+const MAX_BATCH_BYTES = 1024 * 1024;
+// The slowest upload that is not taken for a silent connection.
+const BYTES_PER_MS = 100;
+
+/** One attachment for sending to a queue or topic. A lost one is replaced, not reopened. */
+export class SendLink {
+  maxBatchBytes = 0;
+  /** Unknown where the SDK hides it. */
+  maxMessageBytes?: number;
+  private readonly life = new AbortController();
+  private readonly sender: ServiceBusSender;
+  private readonly stopWatchingConnection: () => void;
+
+  private constructor(
+    private readonly connection: AmqpConnection,
+    readonly path: string,
+  ) {
+    this.sender = connection.client.createSender(path);
+    this.stopWatchingConnection = connection.onEnd((reason) => this.lose(reason));
+    onSenderDetach(this.sender, (error) =>
+      this.lose(
+        error ?? new BrokerUnavailableError(`The broker detached the link to ${JSON.stringify(path)}.`),
+      ),
+    );
+    // Up to 64 transfers wait on it at once.
+    setMaxListeners(0, this.life.signal);
+  }
+
+  static async open(connection: AmqpConnection, path: string): Promise<SendLink> {
+    const link = new SendLink(connection, path);
+    try {
+      await link.run((abortSignal) => link.attach(abortSignal));
+      return link;
+    } catch (error) {
+      link.lose(error);
+      throw error;
+    }
+  }
+
+  get isOpen(): boolean {
+    return !this.life.signal.aborted;
+  }
+
+  /** Several messages go as one batch, which the broker takes or refuses whole. */
+  send(messages: ServiceBusMessage[], bytes: number): Promise<void> {
+    const payload = messages.length === 1 ? messages[0] : messages;
+    return this.run((abortSignal) => this.sender.sendMessages(payload, { abortSignal }), bytes);
+  }
+
+  schedule(messages: ServiceBusMessage[], at: Date, bytes: number): Promise<Long[]> {
+    return this.run((abortSignal) => this.sender.scheduleMessages(messages, at, { abortSignal }), bytes);
+  }
+
+  cancelScheduled(sequenceNumbers: Long[]): Promise<void> {
+    return this.run((abortSignal) => this.sender.cancelScheduledMessages(sequenceNumbers, { abortSignal }));
+  }
+
+  async close(): Promise<void> {
+    this.life.abort(new BrokerUnavailableError(`The link to ${JSON.stringify(this.path)} is closed.`));
+    this.stopWatchingConnection();
+    if (this.connection.ended) this.sender.close().catch(ignore);
+    else await this.connection.run(() => this.sender.close()).catch(ignore);
+  }
+
+  private async attach(abortSignal: AbortSignal): Promise<void> {
+    const { maxSizeInBytes } = await this.sender.createMessageBatch({ abortSignal });
+    const { refused, maxMessageSize } = senderLinkOf(this.sender);
+    // The reason for a refusal follows as a detach, which ends the wait.
+    if (refused) await once(abortSignal, 'abort');
+    this.maxBatchBytes = Math.min(maxSizeInBytes, MAX_BATCH_BYTES);
+    this.maxMessageBytes = maxMessageSize;
+  }
+
+  private lose(cause: unknown): void {
+    if (!this.isOpen) return;
+    this.life.abort(translateError(cause, this.path, 'Send'));
+    setImmediate(() => void this.close());
+  }
+
+  private run<Result>(operation: (abortSignal: AbortSignal) => Promise<Result>, bytes = 0): Promise<Result> {
+    const timeoutMs = this.connection.timeoutMs + Math.floor(bytes / BYTES_PER_MS);
+    return this.connection.run(operation, { signal: this.life.signal, timeoutMs }).catch((error) => {
+      throw translateError(error, this.path, 'Send');
+    });
+  }
+}

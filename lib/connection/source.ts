@@ -1,0 +1,57 @@
+import type Long from 'long';
+import type { ReceivedMessage } from '../message/message.js';
+import type { Settlement } from './settlement.js';
+
+export type ReceiveMode = 'peekLock' | 'receiveAndDelete';
+
+export interface LinkListener {
+  onMessage(message: ReceivedMessage): void;
+  /** Called once. A link is never resumed. */
+  onLost(reason: Error): void;
+}
+
+/** One attachment to an entity. The broker sends a message for each credit. */
+export interface Link {
+  /** Messages asked for and not yet arrived. */
+  readonly credit: number;
+  /** Whether credit can exceed the first grant, and be granted again after a drain. */
+  readonly elastic: boolean;
+  /** Call straight after the link is opened. */
+  listen(listener: LinkListener): void;
+  grant(count: number): void;
+  /** Takes the credit back. When it resolves, nothing more arrives. It never rejects. */
+  drain(): Promise<void>;
+  /** Resolves when the broker has confirmed. Every message must be settled, even with its lock lost. */
+  settle(message: ReceivedMessage, settlement: Settlement): Promise<void>;
+  /** Never rejects. */
+  close(): Promise<void>;
+}
+
+/** A link that holds the lock of a session. Closing it hands back what is unsettled, in order. */
+export interface SessionLink extends Link {
+  readonly sessionId: string;
+  readonly lockedUntil: Date;
+  renewLock(): Promise<Date>;
+  getState(): Promise<unknown>;
+  /** Null or undefined clears it. */
+  setState(state: unknown): Promise<void>;
+  receiveDeferred(sequenceNumber: Long): Promise<ReceivedMessage | undefined>;
+}
+
+/** A way to receive from one entity and settle there. */
+export interface Source {
+  readonly path: string;
+  readonly receiveMode: ReceiveMode;
+  /** A link that is not elastic starts with `fixedCredit`; others start with none. */
+  openLink(fixedCredit: number): Promise<Link>;
+  acceptSession(sessionId: string): Promise<SessionLink>;
+  /** Resolves with nothing when no session had work for a while. */
+  acceptNextSession(): Promise<SessionLink | undefined>;
+  renewLock(message: ReceivedMessage): Promise<Date>;
+  /** For a message outside a session that has no link, or has lost it. */
+  settleByToken(message: ReceivedMessage, settlement: Settlement): Promise<void>;
+  receiveDeferred(sequenceNumber: Long): Promise<ReceivedMessage | undefined>;
+  peek(from: Long, count: number): Promise<ReceivedMessage[]>;
+  /** Asks the broker something if it has been quiet for so long. Silence ends the connection and its links. */
+  probe(ifQuietForMs: number): Promise<void>;
+}

@@ -1,0 +1,58 @@
+import { randomUUID } from 'node:crypto';
+import { BYTES_TYPE, JSON_TYPE, formatOf } from './content-type.js';
+import { InvalidMessageError } from './errors.js';
+import { checkFields, checkedProperties } from './limits.js';
+import type { OutgoingMessage, WireMessage } from './message.js';
+import { normalizePattern } from './pattern.js';
+
+/** Checks a message and fixes its bytes and id, so that every later attempt sends the same thing. */
+export function encodeMessage(message: OutgoingMessage): WireMessage {
+  if (typeof message !== 'object' || message === null || !('body' in message)) {
+    throw new InvalidMessageError('A message must be an object with a "body", such as { pattern, body }.');
+  }
+  const { pattern, body, applicationProperties, ...fields } = message;
+  checkFields(fields);
+
+  const subject = pattern === undefined ? fields.subject : normalizePattern(pattern);
+  if (fields.subject !== undefined && fields.subject !== subject) {
+    throw new InvalidMessageError('"pattern" is sent as the subject; set one of the two.');
+  }
+  const bytes = bytesIn(body);
+  const contentType = fields.contentType ?? (bytes ? BYTES_TYPE : JSON_TYPE);
+  return {
+    ...fields,
+    messageId: fields.messageId ?? randomUUID(),
+    subject,
+    contentType,
+    body: bytes ?? encodeValue(body, contentType),
+    applicationProperties: applicationProperties && checkedProperties(applicationProperties),
+  };
+}
+
+function bytesIn(body: unknown): Buffer | undefined {
+  // A copy, because the caller may reuse its buffer while the message waits its turn.
+  if (ArrayBuffer.isView(body)) {
+    return Buffer.from(new Uint8Array(body.buffer, body.byteOffset, body.byteLength));
+  }
+  return body instanceof ArrayBuffer ? Buffer.from(body.slice(0)) : undefined;
+}
+
+function encodeValue(body: unknown, contentType: string): Buffer {
+  const { kind, charset } = formatOf(contentType);
+  if (!/^utf-?8$/i.test(charset)) {
+    throw new InvalidMessageError(`Text is sent as UTF-8; to send ${charset}, pass the bytes as a Buffer.`);
+  }
+  if (kind !== 'json') {
+    if (typeof body === 'string') return Buffer.from(body);
+    throw new InvalidMessageError(
+      `With contentType ${JSON.stringify(contentType)} the body must be a string or bytes.`,
+    );
+  }
+  try {
+    return Buffer.from(JSON.stringify(body ?? null));
+  } catch (cause) {
+    throw new InvalidMessageError(`The body cannot be written as JSON: ${(cause as Error).message}`, {
+      cause,
+    });
+  }
+}

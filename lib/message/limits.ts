@@ -1,0 +1,108 @@
+import { isDate } from 'node:util/types';
+import { InvalidMessageError } from './errors.js';
+import type { MessageOptions, PropertyValue, WireMessage } from './message.js';
+
+const MAX_ID_LENGTH = 128;
+const MAX_PROPERTY_BYTES = 32 * 1024;
+const MAX_HEADER_BYTES = 64 * 1024;
+const MAX_TIME_TO_LIVE_MS = 2 ** 32 - 1;
+
+type Fields = Omit<MessageOptions, 'applicationProperties'>;
+type Rule = readonly [test: (value: unknown) => boolean, expectation: string];
+
+const text: Rule = [(value) => typeof value === 'string', 'a string'];
+const id: Rule = [
+  (value) => typeof value === 'string' && value.length > 0 && value.length <= MAX_ID_LENGTH,
+  `a string of 1 to ${MAX_ID_LENGTH} characters`,
+];
+
+// Plain predicates, because they run for every message sent.
+const RULES: Record<keyof Fields, Rule> = {
+  messageId: id,
+  sessionId: id,
+  partitionKey: id,
+  replyToSessionId: id,
+  correlationId: text,
+  contentType: text,
+  subject: text,
+  to: text,
+  replyTo: text,
+  timeToLive: [
+    (value) => Number.isInteger(value) && Number(value) > 0 && Number(value) <= MAX_TIME_TO_LIVE_MS,
+    `a whole number of milliseconds from 1 to ${MAX_TIME_TO_LIVE_MS} (49 days)`,
+  ],
+  scheduledEnqueueTimeUtc: [isValidDate, 'a valid Date'],
+};
+
+export function isValidDate(value: unknown): value is Date {
+  return isDate(value) && !Number.isNaN(value.getTime());
+}
+
+export function checkFields(fields: Fields): void {
+  for (const [name, value] of Object.entries(fields)) {
+    if (!Object.hasOwn(RULES, name)) {
+      throw new InvalidMessageError(
+        `A message has no field ${JSON.stringify(name)}. Data goes in "body" or "applicationProperties".`,
+      );
+    }
+    const [test, expectation] = RULES[name as keyof Fields];
+    if (value !== undefined && !test(value)) {
+      throw new InvalidMessageError(`"${name}" must be ${expectation}.`);
+    }
+  }
+  const { sessionId, partitionKey } = fields;
+  if (sessionId !== undefined && partitionKey !== undefined && sessionId !== partitionKey) {
+    throw new InvalidMessageError('"partitionKey" must equal "sessionId" when both are set.');
+  }
+}
+
+/** A copy without the undefined entries. */
+export function checkedProperties(properties: Record<string, unknown>): Record<string, PropertyValue> {
+  if (typeof properties !== 'object' || Symbol.iterator in properties) {
+    throw new InvalidMessageError('"applicationProperties" must be a plain object.');
+  }
+  const entries = Object.entries(properties).filter(([, value]) => value !== undefined);
+  let total = 0;
+  for (const [name, value] of entries) {
+    if (!isPropertyValue(value)) {
+      throw new InvalidMessageError(
+        `The property ${JSON.stringify(name)} must be a string, a finite number, a boolean, a valid Date or null.`,
+      );
+    }
+    const size = sizeOf(name) + sizeOf(value);
+    if (size > MAX_PROPERTY_BYTES) {
+      throw new InvalidMessageError(
+        `The property ${JSON.stringify(name.slice(0, 100))} takes ${size} bytes; the limit is ${MAX_PROPERTY_BYTES}.`,
+      );
+    }
+    total += size;
+  }
+  if (total > MAX_HEADER_BYTES) {
+    throw new InvalidMessageError(
+      `"applicationProperties" take ${total} bytes; the limit is ${MAX_HEADER_BYTES}.`,
+    );
+  }
+  return Object.fromEntries(entries) as Record<string, PropertyValue>;
+}
+
+function isPropertyValue(value: unknown): value is PropertyValue {
+  if (typeof value === 'number') return Number.isFinite(value);
+  return typeof value === 'string' || typeof value === 'boolean' || value === null || isValidDate(value);
+}
+
+function sizeOf(value: unknown): number {
+  return typeof value === 'string' ? Buffer.byteLength(value) + 5 : 9;
+}
+
+// AMQP's section framing, and room for the trace property that the SDK may add.
+const FRAMING_BYTES = 160;
+
+/** An upper estimate of what a message takes on the wire beside its body. */
+export function headerSizeOf(message: WireMessage): number {
+  let size = FRAMING_BYTES;
+  for (const value of Object.values(message)) size += sizeOf(value);
+  for (const [name, value] of Object.entries(message.applicationProperties ?? {})) {
+    size += sizeOf(name) + sizeOf(value);
+  }
+  return size;
+}

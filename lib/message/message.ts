@@ -1,0 +1,79 @@
+import type { ServiceBusReceivedMessage } from '@azure/service-bus';
+
+export type Pattern = string | number | object;
+
+export type PropertyValue = string | number | boolean | Date | null;
+
+/** The fields of a message beside its payload, under the SDK's names. */
+export interface MessageOptions {
+  /** Defaults to a UUID. */
+  messageId?: string;
+  /** Messages of one session are handled in order. */
+  sessionId?: string;
+  partitionKey?: string;
+  correlationId?: string;
+  /** Defaults to `application/json`, or `application/octet-stream` for bytes. */
+  contentType?: string;
+  /** For readers that are not Nest apps; `pattern` sets it otherwise. */
+  subject?: string;
+  to?: string;
+  replyTo?: string;
+  replyToSessionId?: string;
+  /** In milliseconds. */
+  timeToLive?: number;
+  scheduledEnqueueTimeUtc?: Date;
+  applicationProperties?: Record<string, PropertyValue | undefined>;
+}
+
+export interface OutgoingMessage<Body = unknown> extends MessageOptions {
+  pattern?: Pattern;
+  body: Body;
+}
+
+/** A message that has been checked and encoded, and goes to the SDK as it is. */
+export interface WireMessage extends MessageOptions {
+  messageId: string;
+  body: Buffer;
+  applicationProperties?: Record<string, PropertyValue>;
+}
+
+/** The SDK's message. Its `body` is not decoded: a Buffer, unless the sender used an AMQP value. */
+export type ReceivedMessage = ServiceBusReceivedMessage;
+
+/** Shapes what a sender or client puts on the wire. */
+export interface MessageSerializer {
+  serialize(message: OutgoingMessage): OutgoingMessage;
+}
+
+export interface IncomingPacket {
+  pattern: Pattern | undefined;
+  data: unknown;
+}
+
+/** Finds the pattern and the payload in a message of a foreign format. */
+export interface MessageDeserializer {
+  deserialize(message: ReceivedMessage, body: unknown): IncomingPacket | Promise<IncomingPacket>;
+}
+
+/** The application properties of the wire format. */
+export const Property = {
+  timeout: 'nest-timeout',
+  replyIndex: 'nest-reply-index',
+  replyMore: 'nest-reply-more',
+  replyEmpty: 'nest-reply-empty',
+  replyError: 'nest-reply-error',
+  lastError: 'nest-last-error',
+  originalId: 'nest-original-id',
+  attempt: 'nest-attempt',
+} as const;
+
+/** The id that the first sender gave the message, also on a copy of it. */
+export function originalIdOf(message: ReceivedMessage): string {
+  const id = message.applicationProperties?.[Property.originalId] ?? message.messageId;
+  return idToText(id);
+}
+
+/** Other languages may use numbers, UUIDs or bytes as ids. */
+export function idToText(id: PropertyValue | Buffer | undefined): string {
+  return Buffer.isBuffer(id) ? id.toString('hex') : String(id ?? '');
+}

@@ -1,0 +1,93 @@
+import type { BrokerClock } from '../connection/broker-clock.js';
+import { COMPLETE } from '../connection/settlement.js';
+import { copyOf } from '../message/copy.js';
+import { Property } from '../message/message.js';
+import type { WireMessage } from '../message/message.js';
+import type { Delivery } from './delivery.js';
+import type { EndpointObserver } from './observer.js';
+import type { ProcessingSettings } from './options.js';
+import { lastErrorProperty, planFor } from './plan.js';
+import type { Plan } from './plan.js';
+import type { Verdict } from './verdict.js';
+
+// When the retry queue cannot be reached, hours under lock would be the worse choice.
+const MAX_FALLBACK_DELAY_MS = 60_000;
+
+/** Resolves when the retry queue has accepted the message. */
+export type CopySender = (copy: WireMessage) => Promise<void>;
+
+/** Decides what becomes of a message after an attempt, and sees it through. */
+export class Concluder {
+  private readonly delayed = new Set<Delivery>();
+  private hurried = false;
+
+  constructor(
+    private readonly settings: ProcessingSettings,
+    private readonly observer: EndpointObserver,
+    private readonly clock: BrokerClock,
+    private readonly sendCopy: CopySender | undefined,
+  ) {}
+
+  /** Messages that sit out a retry delay under our lock. */
+  get waiting(): number {
+    return this.delayed.size;
+  }
+
+  plan(delivery: Delivery, verdict: Verdict): Plan {
+    const plan = planFor(delivery, verdict, this.settings);
+    this.observer.onOutcome(delivery, plan);
+    return plan;
+  }
+
+  /** Whether the broker confirmed the settlement. If not, the message comes again. */
+  async carryOut(delivery: Delivery, plan: Plan): Promise<boolean> {
+    let { settlement, delayMs } = plan;
+    if (plan.byCopy) {
+      if (await this.scheduleCopy(delivery, plan)) [settlement, delayMs] = [COMPLETE, 0];
+      else delayMs = Math.min(delayMs, MAX_FALLBACK_DELAY_MS);
+    }
+    if (delayMs > 0 && !this.hurried && !delivery.interruption) {
+      this.delayed.add(delivery);
+      await delivery.wait(delayMs);
+      this.delayed.delete(delivery);
+    }
+    try {
+      await delivery.settle(settlement);
+      return true;
+    } catch (error) {
+      this.observer.onUnsettled(delivery, error as Error);
+      return false;
+    }
+  }
+
+  skipDelays(): void {
+    for (const delivery of this.delayed) delivery.skipWait();
+  }
+
+  /** For shutdown: from now on a message that must be retried goes back at once. */
+  hurry(): void {
+    this.hurried = true;
+    this.skipDelays();
+  }
+
+  private async scheduleCopy(delivery: Delivery, { delayMs, failure }: Plan): Promise<boolean> {
+    const copy = copyOf(delivery.message, delivery.origin.path);
+    copy.scheduledEnqueueTimeUtc = new Date(this.clock.now() + delayMs);
+    copy.applicationProperties = {
+      ...copy.applicationProperties,
+      ...lastErrorProperty(failure?.error),
+      [Property.attempt]: delivery.attempt + 1,
+    };
+    try {
+      await this.sendCopy?.(copy as WireMessage);
+      return this.sendCopy !== undefined;
+    } catch (error) {
+      this.observer.onTrouble(
+        delivery,
+        'could not be copied to the retry queue, and waits under its lock',
+        error,
+      );
+      return false;
+    }
+  }
+}

@@ -1,0 +1,113 @@
+import Long from 'long';
+import { Outage } from '../connection/outage.js';
+import type { LockKeeper } from '../connection/lock-keeper.js';
+import { RELEASE } from '../connection/settlement.js';
+import type { Source } from '../connection/source.js';
+import { Conditions, ignore, patientTimeout } from '../connection/timing.js';
+import { TransportError } from '../message/errors.js';
+import type { ReceivedMessage } from '../message/message.js';
+import { Intake } from './intake.js';
+import { LockedDelivery } from './locked-delivery.js';
+
+const PAGE = 100;
+const QUIET_MS = 2_000;
+/** A queue gives its messages in order only, so those to be left stay locked until the end. */
+const MAX_HELD = 20_000;
+
+export type MessageFilter = (message: ReceivedMessage) => boolean;
+
+/**
+ * Goes once through the messages that a dead-letter queue holds now, and so ends even if messages
+ * keep coming. Whatever the visitor does not settle is given back at the end.
+ */
+export class DeadLetterScan {
+  private readonly wanted = new Set<string>();
+  private readonly arrived: LockedDelivery[] = [];
+  private readonly passed = new Set<LockedDelivery>();
+  private readonly conditions = new Conditions();
+  private readonly intake: Intake;
+  private failure?: Error;
+
+  constructor(
+    private readonly source: Source,
+    locks: LockKeeper,
+    private readonly stopped?: AbortSignal,
+  ) {
+    const fail = (reason: Error): void => {
+      this.failure ??= reason;
+      this.conditions.changed();
+    };
+    const outage = new Outage({ onOutage: fail, onRecovery: ignore });
+    this.intake = new Intake(
+      { source, outage, isRetryQueue: false, fixedCredit: PAGE },
+      {
+        onMessage: (message, link) => {
+          this.arrived.push(new LockedDelivery(message, link, source, locks));
+          this.conditions.changed();
+        },
+        onLinkLost: ignore,
+        onRoomForCredit: ignore,
+      },
+    );
+  }
+
+  /** Visits the matching messages a page at a time. Returns how many of them could not be had. */
+  async run(
+    filter: MessageFilter | undefined,
+    visit: (page: LockedDelivery[]) => Promise<void>,
+  ): Promise<number> {
+    await this.findMatches(filter);
+    if (this.wanted.size === 0) return 0;
+    await this.intake.attach();
+    this.intake.start();
+    try {
+      while (this.wanted.size > 0 && !this.stopped?.aborted) {
+        const page = await this.nextPage();
+        if (page.length === 0) break;
+        await visit(page.filter(({ message }) => this.wanted.delete(String(message.sequenceNumber))));
+        for (const delivery of page) if (delivery.settlement) this.passed.delete(delivery);
+      }
+    } finally {
+      await this.giveBack();
+    }
+    return this.wanted.size;
+  }
+
+  private async findMatches(filter: MessageFilter | undefined): Promise<void> {
+    for (let from = Long.ZERO; !this.stopped?.aborted;) {
+      const page = await this.source.peek(from, PAGE);
+      const last = page.at(-1)?.sequenceNumber;
+      if (!last) return;
+      for (const message of page)
+        if (filter?.(message) ?? true) this.wanted.add(String(message.sequenceNumber));
+      from = last.add(1);
+    }
+  }
+
+  private async nextPage(): Promise<LockedDelivery[]> {
+    if (this.passed.size >= MAX_HELD) {
+      throw new TransportError(
+        `More than ${MAX_HELD} messages that must stay lie ahead of the rest in ${JSON.stringify(this.source.path)}. Deal with those first.`,
+      );
+    }
+    this.intake.grant(Math.max(PAGE - this.intake.credit - this.arrived.length, 0));
+    let quiet = false;
+    const cancel = patientTimeout(QUIET_MS, () => {
+      quiet = true;
+      this.conditions.changed();
+    });
+    await this.conditions.until(() => quiet || this.arrived.length > 0 || this.failure !== undefined);
+    cancel();
+    if (this.failure) throw this.failure;
+    const page = this.arrived.splice(0);
+    for (const delivery of page) this.passed.add(delivery);
+    return page;
+  }
+
+  private async giveBack(): Promise<void> {
+    await this.intake.stop();
+    const left = [...this.passed, ...this.arrived];
+    await Promise.all(left.map((delivery) => delivery.settle(RELEASE).catch(ignore)));
+    await this.intake.whenClosed();
+  }
+}

@@ -1,0 +1,77 @@
+import type Long from 'long';
+import type { SessionLink } from '../connection/source.js';
+import { Delivery } from './delivery.js';
+import type { Errand, RunReport } from './errand.js';
+import { LockedDelivery } from './locked-delivery.js';
+import { holdSession } from './named-session.js';
+
+type Result = keyof RunReport;
+
+/** Runs the handlers on deferred messages, one after another. */
+export class DeferredRun {
+  constructor(
+    private readonly errand: Errand,
+    /** The handler that asked for this, if one did. It lends its slot and session, for which we would wait for ever. */
+    private readonly caller?: Delivery,
+  ) {}
+
+  async process(sequenceNumbers: Long[]): Promise<void> {
+    const { stopped, report, bench } = this.errand;
+    for (const sequenceNumber of sequenceNumbers) {
+      // A running handler may finish its work during shutdown.
+      if (stopped.aborted && !this.caller) report.skipped++;
+      else if (bench.settings.sessions) report[await this.processInItsSession(sequenceNumber)]++;
+      else report[await this.processAlone(sequenceNumber)]++;
+    }
+  }
+
+  private async processAlone(sequenceNumber: Long): Promise<Result> {
+    const { entity, bench } = this.errand;
+    const message = await entity.receiveDeferred(sequenceNumber);
+    if (!message) return 'skipped';
+    const origin = { path: entity.path, settle: entity.settleByToken.bind(entity) };
+    return this.attempt(new LockedDelivery(message, origin, entity, bench.locks));
+  }
+
+  private async processInItsSession(sequenceNumber: Long): Promise<Result> {
+    const { entity, bench, stopped } = this.errand;
+    const [peeked] = await entity.peek(sequenceNumber, 1);
+    if (!peeked?.sequenceNumber?.equals(sequenceNumber) || peeked.sessionId === undefined) return 'skipped';
+
+    const lent = this.caller?.origin.session;
+    if (lent?.sessionId === peeked.sessionId) {
+      const delivery = await this.fetch(lent, sequenceNumber);
+      return delivery ? this.attempt(delivery) : 'skipped';
+    }
+    const session = await holdSession(entity, peeked.sessionId, bench, stopped);
+    if (!session) return 'skipped';
+    try {
+      const delivery = await this.fetch(session.link, sequenceNumber);
+      return delivery ? await this.attempt(session.adopt(delivery)) : 'skipped';
+    } finally {
+      await session.close();
+    }
+  }
+
+  private async fetch(session: SessionLink, sequenceNumber: Long): Promise<Delivery | undefined> {
+    const message = await session.receiveDeferred(sequenceNumber);
+    return (
+      message &&
+      new Delivery(message, { path: this.errand.entity.path, session, settle: session.settle.bind(session) })
+    );
+  }
+
+  private async attempt(delivery: Delivery): Promise<Result> {
+    const { runner, concluder } = this.errand.bench;
+    const plan = concluder.plan(
+      delivery,
+      await (this.caller ? runner.run(delivery) : runner.runInSlot(delivery)),
+    );
+    // An abandoned message stays deferred, so there is no retry to wait for.
+    const confirmed = await concluder.carryOut(delivery, {
+      ...plan,
+      delayMs: plan.byCopy ? plan.delayMs : 0,
+    });
+    return confirmed && plan.outcome === 'completed' ? 'succeeded' : 'failed';
+  }
+}

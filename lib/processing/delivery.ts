@@ -1,0 +1,84 @@
+import type { Settlement } from '../connection/settlement.js';
+import type { SessionLink } from '../connection/source.js';
+import { Property } from '../message/message.js';
+import type { ReceivedMessage } from '../message/message.js';
+
+/** Where a message was received, and the way to settle it there. */
+export interface Origin {
+  readonly path: string;
+  /** A retry queue holds copies, which count on from the attempts of their original. */
+  readonly isRetryQueue?: boolean;
+  readonly session?: SessionLink;
+  /** Absent where receiving has already deleted the message. */
+  readonly settle?: (message: ReceivedMessage, settlement: Settlement) => Promise<void>;
+}
+
+/** One message in our hands, from its arrival until it is settled. */
+export class Delivery {
+  /** For logs. Whoever decodes the message may know better than its subject. */
+  pattern: string | undefined;
+  /** The first settlement is the only one. */
+  settlement?: Settlement;
+  /** Why the message was taken from its handler: a lost lock, or shutdown. */
+  interruption?: Error;
+  /** A handler calls this when only a reply is left to send. */
+  onHandlersEnded?: () => void;
+  private confirmation?: Promise<void>;
+  private controller?: AbortController;
+  private abortReason?: Error;
+  private endWait?: () => void;
+
+  constructor(
+    readonly message: ReceivedMessage,
+    readonly origin: Origin,
+  ) {
+    this.pattern = message.subject;
+  }
+
+  /** From 1. The broker counts, so the number survives restarts. */
+  get attempt(): number {
+    const { deliveryCount = 0, applicationProperties } = this.message;
+    const first = this.origin.isRetryQueue ? Number(applicationProperties?.[Property.attempt]) || 1 : 1;
+    return first + deliveryCount;
+  }
+
+  /** Made on demand, since most handlers never ask. */
+  get signal(): AbortSignal {
+    this.controller ??= new AbortController();
+    if (this.abortReason) this.controller.abort(this.abortReason);
+    return this.controller.signal;
+  }
+
+  abort(reason: Error): void {
+    this.abortReason ??= reason;
+    this.controller?.abort(reason);
+  }
+
+  interrupt(reason: Error): void {
+    this.interruption ??= reason;
+    this.abort(reason);
+    this.skipWait();
+  }
+
+  /** Resolves when the broker has confirmed. A second call only waits for the first. */
+  settle(settlement: Settlement): Promise<void> {
+    if (this.confirmation) return this.confirmation;
+    this.settlement = settlement;
+    this.onSettling();
+    return (this.confirmation = this.origin.settle?.(this.message, settlement) ?? Promise.resolve());
+  }
+
+  /** The pause before a retry. */
+  wait(ms: number): Promise<void> {
+    return new Promise((resolve) => {
+      const timer = setTimeout(resolve, ms);
+      this.endWait = () => resolve(clearTimeout(timer));
+    });
+  }
+
+  skipWait(): void {
+    this.endWait?.();
+  }
+
+  protected onSettling(): void {}
+}

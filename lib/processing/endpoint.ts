@@ -1,0 +1,195 @@
+import type Long from 'long';
+import type { Connection } from '../connection/connection.js';
+import type { SourceAddress } from '../connection/entity.js';
+import { ClosedError, ConfigurationError } from '../connection/errors.js';
+import { Outage } from '../connection/outage.js';
+import type { ReceiveMode, Source } from '../connection/source.js';
+import { endsWithin, ignore } from '../connection/timing.js';
+import { Concluder } from './concluder.js';
+import type { CopySender } from './concluder.js';
+import type { Consumer, Workbench } from './consumer.js';
+import type { MessageFilter } from './dead-letter-scan.js';
+import { DeferredRun } from './deferred.js';
+import type { Delivery } from './delivery.js';
+import type { Errand, RunReport } from './errand.js';
+import type { EndpointObserver } from './observer.js';
+import type { EndpointSettings } from './options.js';
+import { Processor } from './processor.js';
+import { Replay } from './replay.js';
+import { Runner } from './runner.js';
+import { SessionProcessor } from './session-processor.js';
+import type { DeliveryHandler } from './verdict.js';
+
+const TICK_MS = 250;
+/** After the grace period: for handlers to heed their signal, and then for messages to go back. */
+const LAST_CALL_MS = 1_000;
+
+export interface EndpointParts {
+  settings: EndpointSettings;
+  connection: Connection;
+  /** The way to receive and settle. */
+  openSource(address: SourceAddress, receiveMode: ReceiveMode): Source;
+  handler: DeliveryHandler;
+  sendCopy?: CopySender;
+  observer: EndpointObserver;
+}
+
+export type EndpointState = 'starting' | 'running' | 'reconnecting' | 'paused' | 'stopped';
+
+export interface EndpointActivity {
+  state: EndpointState;
+  /** Handlers that run now. */
+  running: number;
+  /** Those of them that have outlived `handlerTimeoutMs`. */
+  stuck: number;
+  /** Messages that sit out a retry delay under lock. */
+  waiting: number;
+  /** Messages in hand, or sessions on an endpoint with sessions. */
+  holding: number;
+}
+
+/** One queue or subscription with its retry queue: starts, watches and stops what receives from them. */
+export class Endpoint {
+  private readonly bench: Workbench;
+  private readonly source: Source;
+  private readonly consumers: Consumer[];
+  private readonly errands = new Set<Promise<unknown>>();
+  private readonly stopped = new AbortController();
+  private phase: Exclude<EndpointState, 'reconnecting'> = 'starting';
+  private ticker?: NodeJS.Timeout;
+  private probing?: Promise<void>;
+  private nextProbeAt = 0;
+  private stopping?: Promise<void>;
+
+  constructor(private readonly parts: EndpointParts) {
+    const { settings, connection, observer } = parts;
+    const { sessions, maxConcurrentSessions, maxConcurrentCalls, retry } = settings;
+    this.bench = {
+      settings,
+      locks: connection.locks,
+      clock: connection.clock,
+      runner: new Runner(
+        parts.handler,
+        sessions ? maxConcurrentSessions : maxConcurrentCalls,
+        settings.handlerTimeoutMs,
+      ),
+      concluder: new Concluder(settings, observer, connection.clock, parts.sendCopy),
+    };
+    this.source = parts.openSource(settings.address, settings.receiveMode);
+    this.consumers = [
+      new (sessions ? SessionProcessor : Processor)(this.source, this.bench, new Outage(observer)),
+    ];
+    if (retry.queue !== undefined) {
+      const retries = parts.openSource({ entity: retry.queue }, 'peekLock');
+      this.consumers.push(new Processor(retries, this.bench, new Outage(observer), true));
+    }
+  }
+
+  get activity(): EndpointActivity {
+    const { runner, concluder } = this.bench;
+    const cutOff = this.phase === 'running' && this.consumers.some(({ outage }) => outage.isOn);
+    return {
+      state: cutOff ? 'reconnecting' : this.phase,
+      running: runner.running,
+      stuck: runner.stuck,
+      waiting: concluder.waiting,
+      holding: this.consumers.reduce((sum, { holding }) => sum + holding, 0),
+    };
+  }
+
+  /** Resolves if receiving can work. No message is taken. */
+  async check(): Promise<void> {
+    for (const consumer of this.consumers) await consumer.check();
+  }
+
+  resume(): void {
+    if (!this.enter('running')) return;
+    for (const consumer of this.consumers) consumer.start();
+  }
+
+  /** It does not wait for running handlers, so that one of them may call it. */
+  async pause(): Promise<void> {
+    if (this.enter('paused')) await Promise.all(this.consumers.map((consumer) => consumer.pause()));
+  }
+
+  skipRetryDelays(): void {
+    this.bench.concluder.skipDelays();
+  }
+
+  processDeferred(sequenceNumbers: Long[], caller?: Delivery): Promise<RunReport> {
+    return this.runErrand((errand) => new DeferredRun(errand, caller).process(sequenceNumbers));
+  }
+
+  replayDeadLetters(filter?: MessageFilter): Promise<RunReport> {
+    const { address, retry } = this.parts.settings;
+    return this.runErrand(async (errand) => {
+      if (address.subQueue)
+        throw new ConfigurationError('An endpoint on a sub-queue has no dead letters to replay.');
+      const replay = new Replay(errand, this.parts.observer);
+      for (const entity of retry.queue === undefined ? [address] : [address, { entity: retry.queue }]) {
+        await replay.run(this.parts.openSource({ ...entity, subQueue: 'deadLetter' }, 'peekLock'), filter);
+      }
+    });
+  }
+
+  stop(): Promise<void> {
+    return (this.stopping ??= this.shutDown());
+  }
+
+  private async shutDown(): Promise<void> {
+    const { runner, concluder, settings } = this.bench;
+    this.phase = 'stopped';
+    this.stopped.abort();
+    concluder.hurry();
+
+    const finished = Promise.allSettled([
+      ...this.consumers.map((consumer) => consumer.finish()),
+      ...this.errands,
+    ]);
+    if (!(await endsWithin(settings.gracePeriod, finished))) {
+      for (const consumer of this.consumers) consumer.pause().catch(ignore);
+      runner.shutDown(new ClosedError('The application is shutting down, and the grace period is over.'));
+      await endsWithin(LAST_CALL_MS, finished);
+      await endsWithin(LAST_CALL_MS, Promise.all(this.consumers.map((consumer) => consumer.giveUp())));
+    }
+    clearInterval(this.ticker);
+  }
+
+  private enter(phase: 'running' | 'paused'): boolean {
+    if (this.phase === 'stopped') return false;
+    this.phase = phase;
+    // It also keeps the process alive while there is no socket.
+    this.ticker ??= setInterval(() => this.tick(), TICK_MS);
+    return true;
+  }
+
+  private tick(): void {
+    for (const delivery of this.bench.runner.abortOverdue()) {
+      this.parts.observer.onTrouble(delivery, 'has a stuck handler', delivery.signal.reason);
+    }
+    for (const consumer of this.consumers) consumer.tick();
+    if (this.phase === 'running') this.probe();
+  }
+
+  /** A dead network looks just like an empty queue, until the broker is asked something. */
+  private probe(): void {
+    if (performance.now() < this.nextProbeAt) return;
+    const { operationTimeoutMs } = this.parts.connection;
+    this.probing ??= this.source
+      .probe(operationTimeoutMs)
+      .catch(() => void (this.nextProbeAt = performance.now() + operationTimeoutMs))
+      .finally(() => (this.probing = undefined));
+  }
+
+  private async runErrand(work: (errand: Errand) => Promise<void>): Promise<RunReport> {
+    const { settings } = this.parts;
+    if (settings.receiveMode === 'receiveAndDelete') {
+      throw new ConfigurationError('Deferred messages and dead letters need an endpoint in peekLock mode.');
+    }
+    const report = { succeeded: 0, failed: 0, skipped: 0 };
+    const running = work({ bench: this.bench, entity: this.source, stopped: this.stopped.signal, report });
+    this.errands.add(running);
+    await running.finally(() => this.errands.delete(running));
+    return report;
+  }
+}

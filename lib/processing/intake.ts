@@ -1,0 +1,134 @@
+import type { Outage } from '../connection/outage.js';
+import type { Link, Source } from '../connection/source.js';
+import { sleep } from '../connection/timing.js';
+import type { ReceivedMessage } from '../message/message.js';
+import { TrackedLink } from './tracked-link.js';
+
+export interface IntakeListener {
+  onMessage(message: ReceivedMessage, link: TrackedLink): void;
+  onLinkLost(link: TrackedLink): void;
+  /** A link has opened, or one has given up its credit. */
+  onRoomForCredit(): void;
+}
+
+export interface IntakeOptions {
+  source: Source;
+  outage: Outage;
+  isRetryQueue: boolean;
+  /** For a link whose credit cannot grow. */
+  fixedCredit: number;
+}
+
+/** Keeps one link open for new messages, replacing it when it is lost or about to stall. */
+export class Intake {
+  private current?: TrackedLink;
+  private readonly links = new Set<TrackedLink>();
+  /** Present from `start()` to `stop()`. */
+  private active?: AbortController;
+  private opening?: Promise<void>;
+
+  constructor(
+    private readonly options: IntakeOptions,
+    private readonly listener: IntakeListener,
+  ) {}
+
+  /** Messages asked for and not yet arrived. */
+  get credit(): number {
+    let credit = 0;
+    for (const { link } of this.links) credit += link.credit;
+    return credit;
+  }
+
+  get elastic(): boolean {
+    return this.current?.link.elastic ?? false;
+  }
+
+  /** Opens the first link, or throws why not. */
+  async attach(): Promise<void> {
+    this.adopt(await this.options.source.openLink(this.options.fixedCredit));
+  }
+
+  start(): void {
+    this.active ??= new AbortController();
+    if (!this.current) this.replaceLink(0);
+  }
+
+  grant(count: number): void {
+    this.current?.link.grant(count);
+  }
+
+  /** When it resolves, no message arrives until more credit is granted. */
+  async drain(): Promise<void> {
+    await Promise.all(Array.from(this.links, ({ link }) => link.drain()));
+  }
+
+  /** Each link stays open until its messages are settled. */
+  async stop(): Promise<void> {
+    this.active?.abort();
+    this.active = this.opening = undefined;
+    if (this.current) void this.retire(this.current);
+    this.current = undefined;
+    await this.drain();
+  }
+
+  async whenClosed(): Promise<void> {
+    await Promise.all(Array.from(this.links, (link) => link.retire()));
+  }
+
+  async closeNow(): Promise<void> {
+    await Promise.all(Array.from(this.links, ({ link }) => link.close()));
+  }
+
+  private replaceLink(afterMs: number): void {
+    if (this.active) this.opening ??= this.keepOpening(afterMs, this.active.signal);
+  }
+
+  private async keepOpening(afterMs: number, stopped: AbortSignal): Promise<void> {
+    const { source, fixedCredit, outage } = this.options;
+    for (await sleep(afterMs, stopped); !stopped.aborted; await sleep(afterMs, stopped)) {
+      try {
+        const link = await source.openLink(fixedCredit);
+        if (stopped.aborted) return await link.close();
+        this.opening = undefined;
+        outage.succeeded();
+        return this.adopt(link);
+      } catch (error) {
+        if (!stopped.aborted) afterMs = outage.failed(error as Error);
+      }
+    }
+  }
+
+  private adopt(link: Link): void {
+    const tracked = new TrackedLink(link, this.options.source, this.options.isRetryQueue);
+    if (this.current) void this.retire(this.current);
+    this.current = tracked;
+    this.links.add(tracked);
+    link.listen({
+      onMessage: (message) => {
+        tracked.track(message);
+        if (tracked.needsRelief && tracked === this.current) this.replaceLink(0);
+        this.listener.onMessage(message, tracked);
+      },
+      onLost: (reason) => this.onLost(tracked, reason),
+    });
+    this.listener.onRoomForCredit();
+  }
+
+  private onLost(link: TrackedLink, reason: Error): void {
+    this.links.delete(link);
+    if (link === this.current) {
+      this.current = undefined;
+      if (this.active) this.replaceLink(this.options.outage.failed(reason));
+    }
+    this.listener.onLinkLost(link);
+  }
+
+  private async retire(link: TrackedLink): Promise<void> {
+    const retired = link.retire();
+    // The credit that it gives up is free for its successor.
+    await link.link.drain();
+    this.listener.onRoomForCredit();
+    await retired;
+    this.links.delete(link);
+  }
+}

@@ -1,0 +1,87 @@
+import { z } from 'zod';
+import { entityName } from '../connection/entity.js';
+import type { SourceAddress, SubQueue } from '../connection/entity.js';
+import type { ReceiveMode } from '../connection/source.js';
+import { callback, milliseconds } from '../connection/validate.js';
+
+export interface RetryOptions {
+  /** Attempts before the message is dead-lettered. Default 10. */
+  maxAttempts?: number;
+  /** The first delay; each further one is twice as long. Default 1 s. */
+  delayMs?: number;
+  /** Default 60 s, or `delayMs` if that is longer. */
+  maxDelayMs?: number;
+  /** Return false for an error that no retry will mend. */
+  shouldRetry?: (error: unknown) => boolean;
+  /** A queue that this endpoint alone reads. Retries wait there, unlocked, so they may wait for hours. */
+  queue?: string;
+  /** Messages, or sessions, that may wait under lock before intake slows down. Default 256. */
+  maxWaiting?: number;
+}
+
+export interface ProcessingOptions {
+  /** Handlers running at once, without sessions. Default 16. */
+  maxConcurrentCalls?: number;
+  /** Whether the entity has sessions. Default false. */
+  sessions?: boolean;
+  /** Sessions handled at once. Default 16. */
+  maxConcurrentSessions?: number;
+  /** Messages locked beyond those running. Default `'auto'`. */
+  prefetchCount?: number | 'auto';
+  retry?: RetryOptions;
+  /** When a handler's signal aborts and it counts as stuck. Default 1 hour. */
+  handlerTimeoutMs?: number;
+  /** Default `'peekLock'`. With `'receiveAndDelete'` a message whose handler fails is gone. */
+  receiveMode?: ReceiveMode;
+  subQueue?: SubQueue;
+  /** How long shutdown waits for running handlers, in ms. Default 20 s. */
+  gracePeriod?: number;
+}
+
+// With prefetch, it must stay well below the 2,048 deliveries that rhea tracks on a link.
+const MAX_CONCURRENCY = 1_000;
+
+const retrySchema = z
+  .strictObject({
+    maxAttempts: z.int().min(1).default(10),
+    delayMs: milliseconds.default(1_000),
+    maxDelayMs: milliseconds.optional(),
+    shouldRetry: callback<(error: unknown) => boolean>().optional(),
+    queue: entityName.optional(),
+    maxWaiting: z.int().min(0).max(10_000).default(256),
+  })
+  .refine(({ delayMs, maxDelayMs = delayMs }) => maxDelayMs >= delayMs, 'maxDelayMs is less than delayMs')
+  .transform((retry) => ({ ...retry, maxDelayMs: retry.maxDelayMs ?? Math.max(60_000, retry.delayMs) }));
+
+export const processingShape = {
+  maxConcurrentCalls: z.int().min(1).max(MAX_CONCURRENCY).default(16),
+  sessions: z.boolean().default(false),
+  maxConcurrentSessions: z.int().min(1).max(MAX_CONCURRENCY).default(16),
+  prefetchCount: z
+    .union([z.literal('auto'), z.int().min(0).max(500)], "Expected 'auto' or a whole number from 0 to 500")
+    .default('auto'),
+  retry: retrySchema.prefault({}),
+  handlerTimeoutMs: milliseconds.min(1).default(3_600_000),
+  receiveMode: z.enum(['peekLock', 'receiveAndDelete']).default('peekLock'),
+  subQueue: z.enum(['deadLetter', 'transferDeadLetter']).optional(),
+  gracePeriod: milliseconds.default(20_000),
+};
+
+export type ProcessingSettings = z.output<z.ZodObject<typeof processingShape>>;
+
+export type EndpointSettings = ProcessingSettings & { address: SourceAddress };
+
+/** The reason why these options cannot go together, if there is one. */
+export function conflictIn({
+  sessions,
+  subQueue,
+  receiveMode,
+  retry,
+}: ProcessingSettings): string | undefined {
+  if (sessions && subQueue) return 'A sub-queue has no sessions: remove "sessions"';
+  if (!retry.queue) return undefined;
+  if (sessions) return '"retry.queue" would break the order of a session: remove it';
+  if (subQueue) return '"retry.queue" cannot be used with "subQueue"';
+  if (receiveMode === 'receiveAndDelete') return '"retry.queue" cannot be used with "receiveAndDelete"';
+  return undefined;
+}

@@ -1,0 +1,212 @@
+import { BrokerRefusedError, ConfigurationError } from '../connection/errors.js';
+import type { Outage } from '../connection/outage.js';
+import { RELEASE } from '../connection/settlement.js';
+import type { Source } from '../connection/source.js';
+import { Conditions, ignore } from '../connection/timing.js';
+import type { ReceivedMessage } from '../message/message.js';
+import type { Consumer, Workbench } from './consumer.js';
+import { Intake } from './intake.js';
+import type { IntakeListener } from './intake.js';
+import { LockedDelivery } from './locked-delivery.js';
+import { Prefetch } from './prefetch.js';
+import type { TrackedLink } from './tracked-link.js';
+
+/** Messages whose handlers have ended and whose reply or settlement is still under way. */
+const MAX_CONCLUDING = 1_024;
+
+/** Receives from an entity without sessions. It asks for a message only when it has room for it. */
+export class Processor implements Consumer, IntakeListener {
+  private readonly intake: Intake;
+  private readonly prefetch: Prefetch;
+  /** Every message in hand, from its arrival until its settlement has ended. */
+  private readonly held = new Set<LockedDelivery>();
+  private buffer: LockedDelivery[] = [];
+  private running = 0;
+  private mode: 'stopped' | 'receiving' | 'finishing' = 'stopped';
+  private trimming = false;
+  private awaitsSlot = false;
+  private refillDue = false;
+  private readonly conditions = new Conditions();
+
+  constructor(
+    private readonly source: Source,
+    private readonly bench: Workbench,
+    readonly outage: Outage,
+    isRetryQueue = false,
+  ) {
+    const { maxConcurrentCalls, prefetchCount } = bench.settings;
+    const fixedCredit = maxConcurrentCalls + (prefetchCount === 'auto' ? 0 : prefetchCount);
+    this.intake = new Intake({ source, outage, isRetryQueue, fixedCredit }, this);
+    this.prefetch = new Prefetch(bench.settings);
+  }
+
+  get holding(): number {
+    return this.held.size;
+  }
+
+  async check(): Promise<void> {
+    try {
+      await this.intake.attach();
+      // Such a link cannot tell us that it was refused.
+      if (!this.intake.elastic) await this.source.probe(0);
+    } catch (cause) {
+      if (!(cause instanceof BrokerRefusedError) || !/session/i.test(cause.message)) throw cause;
+      const path = JSON.stringify(this.source.path);
+      throw new ConfigurationError(`${path} requires sessions. Set "sessions: true" on the endpoint.`, {
+        cause,
+      });
+    }
+  }
+
+  start(): void {
+    this.mode = 'receiving';
+    this.intake.start();
+    this.pump();
+    this.refill();
+  }
+
+  async pause(): Promise<void> {
+    // A message that receiving has deleted cannot be given back.
+    if (this.source.receiveMode === 'receiveAndDelete') return this.stopIntake('finishing');
+    await this.stopIntake('stopped');
+    if (this.mode === 'stopped') await this.handBack(this.buffer.splice(0));
+  }
+
+  /** The buffer is run rather than given back, which on the SDK's public API costs a delivery. */
+  async finish(): Promise<void> {
+    await (this.mode === 'stopped' ? this.pause() : this.stopIntake('finishing'));
+    await this.conditions.until(() => this.held.size === 0);
+    await this.intake.whenClosed();
+  }
+
+  async giveUp(): Promise<void> {
+    this.mode = 'stopped';
+    const released = this.handBack(this.buffer.splice(0));
+    const abandoned = Array.from(this.held, (delivery) => delivery.settle({ kind: 'abandon' }).catch(ignore));
+    await Promise.all([released, ...abandoned]);
+    await this.intake.closeNow();
+  }
+
+  tick(): void {
+    const oldest = this.buffer.at(0);
+    if (oldest && this.prefetch.onBufferWait(performance.now() - oldest.arrivedAt)) void this.trim();
+    this.refill();
+  }
+
+  onMessage(message: ReceivedMessage, link: TrackedLink): void {
+    this.bench.clock.observe(message.enqueuedTimeUtc, message.lockedUntilUtc);
+    const delivery = new LockedDelivery(message, link, this.source, this.bench.locks);
+    this.held.add(delivery);
+    this.buffer.push(delivery);
+    if (this.prefetch.onArrival(message)) void this.trim();
+    this.pump();
+  }
+
+  onLinkLost(link: TrackedLink): void {
+    if (!link.settle) return this.refillSoon();
+    // Their locks may have gone with the link, and another replica may be running them already.
+    const unsure = this.buffer.filter(({ origin }) => origin === link);
+    this.buffer = this.buffer.filter(({ origin }) => origin !== link);
+    void this.handBack(unsure);
+    for (const delivery of this.held) if (delivery.origin === link) this.bench.locks.verify(delivery);
+  }
+
+  onRoomForCredit(): void {
+    this.refill();
+  }
+
+  private stopIntake(mode: 'stopped' | 'finishing'): Promise<void> {
+    this.mode = mode;
+    this.pump();
+    return this.intake.stop();
+  }
+
+  /** Starts buffered messages while there are slots. */
+  private pump(): void {
+    const { slots } = this.bench.runner;
+    while (this.buffer.length > 0 && this.mode !== 'stopped' && !this.trimming && !this.awaitsSlot) {
+      if (slots.tryTake()) {
+        void this.handle(this.buffer.shift() as LockedDelivery);
+        continue;
+      }
+      this.awaitsSlot = true;
+      slots.whenFree(() => {
+        this.awaitsSlot = false;
+        this.pump();
+      });
+    }
+  }
+
+  private async handle(delivery: LockedDelivery): Promise<void> {
+    const { runner, concluder } = this.bench;
+    const startedAt = performance.now();
+    this.running++;
+    delivery.onHandlersEnded = () => {
+      delivery.onHandlersEnded = undefined;
+      this.prefetch.onHandled(performance.now() - startedAt);
+      this.running--;
+      runner.slots.give();
+      this.refillSoon();
+    };
+
+    const plan = concluder.plan(delivery, await runner.run(delivery));
+    const timesRoundTrip = plan.outcome === 'completed' && !delivery.settlement;
+    const concludedAt = performance.now();
+    // Queued ahead of the refill, so that the broker frees this lock before it takes the next.
+    const concluding = concluder.carryOut(delivery, plan);
+    delivery.onHandlersEnded?.();
+    if ((await concluding) && timesRoundTrip) this.prefetch.onRoundTrip(performance.now() - concludedAt);
+    this.forget(delivery);
+  }
+
+  /** Room for further messages; negative when we hold or have asked for too many. */
+  private get room(): number {
+    const { maxConcurrentCalls, retry } = this.bench.settings;
+    const { waiting } = this.bench.concluder;
+    const concluding = this.held.size - this.buffer.length - this.running - waiting;
+    const overflow = Math.max(waiting - retry.maxWaiting, 0) + Math.max(concluding - MAX_CONCLUDING, 0);
+    const window = maxConcurrentCalls + (overflow > 0 ? -overflow : this.prefetch.count);
+    return window - this.running - this.buffer.length - this.intake.credit;
+  }
+
+  private refillSoon(): void {
+    if (this.refillDue) return;
+    this.refillDue = true;
+    setImmediate(() => {
+      this.refillDue = false;
+      this.refill();
+    });
+  }
+
+  private refill(): void {
+    if (this.mode !== 'receiving' || this.trimming) return;
+    const { room } = this;
+    if (room > 0) this.intake.grant(room);
+  }
+
+  /** Gives back what the window no longer has room for, so that other replicas can have it. */
+  private async trim(): Promise<void> {
+    const canGiveBack = this.intake.elastic && this.source.receiveMode === 'peekLock';
+    if (this.trimming || !canGiveBack || this.room >= 0) return;
+    this.trimming = true;
+    // First, or they would come straight back on the credit that is out.
+    await this.intake.drain();
+    const excess = Math.min(-this.room, this.buffer.length);
+    if (excess > 0) await this.handBack(this.buffer.splice(-excess));
+    this.trimming = false;
+    this.pump();
+    this.refill();
+  }
+
+  private async handBack(deliveries: LockedDelivery[]): Promise<void> {
+    // One that cannot be released comes back when its lock expires.
+    await Promise.all(deliveries.map((delivery) => delivery.settle(RELEASE).catch(ignore)));
+    for (const delivery of deliveries) this.forget(delivery);
+  }
+
+  private forget(delivery: LockedDelivery): void {
+    this.held.delete(delivery);
+    this.conditions.changed();
+    this.refillSoon();
+  }
+}

@@ -1,0 +1,84 @@
+import { AsyncResource } from 'node:async_hooks';
+import { TransportError } from '../message/errors.js';
+import type { Delivery } from './delivery.js';
+import { Slots } from './slots.js';
+import type { DeliveryHandler, Verdict } from './verdict.js';
+
+/** The reason of a signal that `handlerTimeoutMs` aborted. */
+export class HandlerTimeoutError extends TransportError {
+  override name = 'HandlerTimeoutError';
+}
+
+/** Runs the handlers of one endpoint, and knows which are running. */
+export class Runner {
+  readonly slots: Slots;
+  private readonly startTimes = new Map<Delivery, number>();
+  private readonly overdue = new Set<Delivery>();
+  // A socket keeps the async context of whoever opened it, which may be some request's transaction.
+  private readonly cleanScope = new AsyncResource('ServiceBusHandler');
+  private shutdown?: Error;
+
+  constructor(
+    private readonly handler: DeliveryHandler,
+    concurrency: number,
+    private readonly timeoutMs: number,
+  ) {
+    this.slots = new Slots(concurrency);
+  }
+
+  get running(): number {
+    return this.startTimes.size;
+  }
+
+  /** Handlers that have outlived their timeout and still run. */
+  get stuck(): number {
+    return this.overdue.size;
+  }
+
+  /** The caller holds a slot. Never rejects. */
+  run(delivery: Delivery): Promise<Verdict> {
+    return this.cleanScope.runInAsyncScope(this.track, this, delivery);
+  }
+
+  async runInSlot(delivery: Delivery): Promise<Verdict> {
+    await this.slots.take();
+    const verdict = await this.run(delivery);
+    this.slots.give();
+    return verdict;
+  }
+
+  /** Aborts the handlers that have just run past their timeout, and returns them. */
+  abortOverdue(): Delivery[] {
+    const late: Delivery[] = [];
+    for (const [delivery, startedAt] of this.startTimes) {
+      if (performance.now() - startedAt < this.timeoutMs) break;
+      if (this.overdue.has(delivery)) continue;
+      this.overdue.add(delivery);
+      delivery.abort(new HandlerTimeoutError(`The handler has run for more than ${this.timeoutMs} ms.`));
+      late.push(delivery);
+    }
+    return late;
+  }
+
+  /** Interrupts the running handlers, and starts no more. */
+  shutDown(reason: Error): void {
+    this.shutdown = reason;
+    for (const delivery of this.startTimes.keys()) delivery.interrupt(reason);
+  }
+
+  private async track(delivery: Delivery): Promise<Verdict> {
+    if (this.shutdown) delivery.interrupt(this.shutdown);
+    if (delivery.interruption) return { kind: 'failed', error: delivery.interruption };
+    this.startTimes.set(delivery, performance.now());
+    try {
+      // A context of its own, so that an `enterWith` in the handler cannot reach the next message.
+      await Promise.resolve();
+      return await this.handler(delivery);
+    } catch (error) {
+      return { kind: 'failed', error };
+    } finally {
+      this.startTimes.delete(delivery);
+      this.overdue.delete(delivery);
+    }
+  }
+}

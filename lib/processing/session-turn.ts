@@ -1,0 +1,81 @@
+import type { Workbench } from './consumer.js';
+import type { Delivery } from './delivery.js';
+import type { HeldSession } from './held-session.js';
+import type { Plan } from './plan.js';
+
+const FIRST_MESSAGE_WAIT_MS = 5_000;
+const MIN_IDLE_WAIT_MS = 100;
+const IDLE_ROUND_TRIPS = 3;
+
+/** A failed message, which holds up its session until it has gone back. */
+export interface Setback {
+  delivery: Delivery;
+  plan: Plan;
+}
+
+/** Handles one session's messages in order, until it runs empty, fails, is lost or must give way. */
+export class SessionTurn {
+  private readonly prefetch: number;
+  private readonly unconfirmed = new Set<Promise<void>>();
+  private broken = false;
+  private idleWaitMs = MIN_IDLE_WAIT_MS;
+
+  constructor(
+    private readonly session: HeldSession,
+    private readonly bench: Workbench,
+    /** Asked between messages. */
+    private readonly mustEnd: () => boolean,
+  ) {
+    const { prefetchCount } = bench.settings;
+    this.prefetch = prefetchCount === 'auto' ? 0 : prefetchCount;
+  }
+
+  async run(): Promise<Setback | undefined> {
+    const setback = await this.handleInOrder();
+    if (!this.session.origin.settle) await this.handleDeleted();
+    await Promise.all(this.unconfirmed);
+    return setback;
+  }
+
+  private async handleInOrder(): Promise<Setback | undefined> {
+    const { session } = this;
+    if (this.mustEnd()) return undefined;
+    session.link.grant(1 + this.prefetch);
+    for (let waitMs = FIRST_MESSAGE_WAIT_MS; ; waitMs = this.idleWaitMs) {
+      await session.awaitMessage(waitMs, this.mustEnd);
+      const delivery = this.broken || this.mustEnd() ? undefined : session.next();
+      if (!delivery) return undefined;
+
+      const plan = await this.attempt(delivery);
+      if (plan.outcome === 'retried') return { delivery, plan };
+      const confirmed = this.conclude(delivery, plan);
+      // The credit travels with the settlement, so the next message costs no round trip of its own.
+      if (!this.mustEnd()) session.link.grant(1);
+      if (this.prefetch === 0 || plan.outcome !== 'completed') await confirmed;
+    }
+  }
+
+  /** With receiveAndDelete, a message that is on its way exists nowhere else. */
+  private async handleDeleted(): Promise<void> {
+    await this.session.link.drain();
+    for (let delivery = this.session.next(); delivery; delivery = this.session.next()) {
+      await this.attempt(delivery);
+    }
+  }
+
+  private async attempt(delivery: Delivery): Promise<Plan> {
+    return this.bench.concluder.plan(delivery, await this.bench.runner.runInSlot(delivery));
+  }
+
+  private conclude(delivery: Delivery, plan: Plan): Promise<void> {
+    const startedAt = performance.now();
+    const confirmed = this.bench.concluder.carryOut(delivery, plan).then((ok) => {
+      this.unconfirmed.delete(confirmed);
+      // The message is still in the session, and the later ones must not pass it.
+      this.broken ||= !ok;
+      this.idleWaitMs = Math.max(MIN_IDLE_WAIT_MS, IDLE_ROUND_TRIPS * (performance.now() - startedAt));
+    });
+    this.unconfirmed.add(confirmed);
+    return confirmed;
+  }
+}

@@ -1,0 +1,53 @@
+import type { SessionLink } from '../connection/source.js';
+import type { HeldSession } from './held-session.js';
+import type { SessionFinder } from './session-finder.js';
+
+const TURN_MS = 5_000;
+
+/**
+ * The next session of one worker. When a turn has lasted long, the search starts while the busy
+ * session is still held. So it gives way only if another has work, and cannot be picked again itself.
+ */
+export class Successor {
+  private turnStartedAt = 0;
+  private search?: Promise<void>;
+  private found?: HeldSession;
+  private othersWait = false;
+  private expiry?: NodeJS.Timeout;
+
+  constructor(
+    private readonly finder: SessionFinder,
+    private readonly wanted: () => boolean,
+    private readonly hold: (link: SessionLink) => HeldSession,
+    private readonly letGo: (session: HeldSession) => Promise<void>,
+  ) {}
+
+  /** Whether the current session should give way. */
+  isDue(): boolean {
+    if (!this.othersWait && performance.now() - this.turnStartedAt > TURN_MS) this.search ??= this.look();
+    return this.othersWait;
+  }
+
+  /** Starts the next turn. Resolves with nothing when no session is wanted any more. */
+  async take(): Promise<HeldSession | undefined> {
+    await (this.search ??= this.look());
+    const session = this.found;
+    clearTimeout(this.expiry);
+    this.search = this.found = undefined;
+    this.othersWait = false;
+    this.turnStartedAt = performance.now();
+    return session;
+  }
+
+  private async look(): Promise<void> {
+    const link = await this.finder.find(this.wanted);
+    if (!link) return;
+    const session = (this.found = this.hold(link));
+    this.othersWait = true;
+    // Behind a slow handler it would only be kept from other replicas.
+    this.expiry = setTimeout(() => {
+      this.search = this.found = undefined;
+      void this.letGo(session);
+    }, TURN_MS).unref();
+  }
+}

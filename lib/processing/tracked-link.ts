@@ -1,0 +1,67 @@
+import { LockLostError } from '../connection/errors.js';
+import type { Settlement } from '../connection/settlement.js';
+import type { Link, Source } from '../connection/source.js';
+import { Conditions } from '../connection/timing.js';
+import type { ReceivedMessage } from '../message/message.js';
+import type { Origin } from './delivery.js';
+
+// rhea tracks 2,048 deliveries on a link and forgets them oldest first, so one unsettled message
+// stops the link 2,047 messages later. This leaves room for the credit that is out.
+const MAX_LEAD = 1_024;
+
+/** A link that knows which of its messages are unsettled, and closes only when none is. */
+export class TrackedLink implements Origin {
+  readonly path: string;
+  readonly settle: Origin['settle'];
+  private received = 0;
+  private isBlocking = false;
+  /** Each with its number on the link, oldest first. */
+  private readonly unsettled = new Map<ReceivedMessage, number>();
+  private readonly conditions = new Conditions();
+  private retiring?: Promise<void>;
+
+  constructor(
+    readonly link: Link,
+    private readonly source: Source,
+    readonly isRetryQueue: boolean,
+  ) {
+    this.path = source.path;
+    if (source.receiveMode === 'peekLock') this.settle = (message, how) => this.settleAnyWay(message, how);
+  }
+
+  /** An old message is about to stall it, and new ones should use another link. */
+  get needsRelief(): boolean {
+    return this.isBlocking;
+  }
+
+  track(message: ReceivedMessage): void {
+    if (!this.settle) return;
+    this.unsettled.set(message, this.received++);
+    if (this.received % 64 > 0) return;
+    const [oldest] = this.unsettled.values();
+    this.isBlocking ||= this.received - oldest > MAX_LEAD;
+  }
+
+  /** Takes no more messages, and closes once those it has are settled. */
+  retire(): Promise<void> {
+    this.retiring ??= (async () => {
+      await this.link.drain();
+      await this.conditions.until(() => this.unsettled.size === 0);
+      await this.link.close();
+    })();
+    return this.retiring;
+  }
+
+  private async settleAnyWay(message: ReceivedMessage, settlement: Settlement): Promise<void> {
+    try {
+      await this.link.settle(message, settlement);
+    } catch (error) {
+      if (error instanceof LockLostError) throw error;
+      // A lock can outlive its link.
+      await this.source.settleByToken(message, settlement);
+    } finally {
+      this.unsettled.delete(message);
+      this.conditions.changed();
+    }
+  }
+}

@@ -1,0 +1,42 @@
+import { inspect } from 'node:util';
+import type { Delivery } from './delivery.js';
+
+/** What came of running a message's handlers. */
+export type Verdict =
+  | { kind: 'succeeded' }
+  /** Finished without success, and not worth keeping: a request that got an error or is too late, for one. */
+  | { kind: 'dropped'; error: unknown }
+  /** No further attempt can help. */
+  | { kind: 'refused'; error: unknown; reason?: string; description?: string }
+  | {
+      kind: 'failed';
+      error: unknown;
+      /** Set when the handler asked for this delay. */
+      delayMs?: number;
+      /** A request waits under lock, and one with a deadline is bounded by that and not by attempts. */
+      request?: { hasDeadline: boolean };
+    };
+
+export const SUCCEEDED: Verdict = { kind: 'succeeded' };
+
+/** Resolves when the handlers have really ended. */
+export type DeliveryHandler = (delivery: Delivery) => Promise<Verdict>;
+
+export interface ErrorText {
+  name: string;
+  message: string;
+  stack?: string;
+}
+
+/** Handlers may throw anything. */
+export function describeError(error: unknown): ErrorText {
+  if (typeof error !== 'object' || error === null) return { name: 'Error', message: String(error) };
+  const { name, message, stack, constructor } = error as Partial<Error>;
+  // Many subclasses, Nest's RpcException among them, leave their name as "Error".
+  const className = typeof stack === 'string' ? constructor?.name : undefined;
+  return {
+    name: typeof name === 'string' && name !== 'Error' ? name : className || 'Error',
+    message: typeof message === 'string' ? message : inspect(error, { breakLength: Infinity }),
+    stack: typeof stack === 'string' ? stack : undefined,
+  };
+}

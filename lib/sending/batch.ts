@@ -1,0 +1,34 @@
+import { headerSizeOf } from '../message/limits.js';
+import type { WireMessage } from '../message/message.js';
+
+// The service takes 4,500, but a throttled Standard namespace admits only 1,000 messages a second.
+const MAX_BATCH_COUNT = 500;
+
+export interface Sized {
+  message: WireMessage;
+  bytes: number;
+}
+
+export function sizeOf(message: WireMessage): number {
+  return message.body.length + headerSizeOf(message);
+}
+
+/** Messages that must keep their order, and that alone may share a batch. Empty for those with no key. */
+export function laneKeyOf(message: WireMessage): string {
+  return message.sessionId ?? message.partitionKey ?? '';
+}
+
+/** Measures one batch as it fills. The first message always fits: it may go alone, past the batch limit. */
+export class BatchMeter {
+  bytes = 0;
+  private count = 0;
+
+  constructor(private readonly maxBytes: number) {}
+
+  add({ message, bytes }: Sized): boolean {
+    if (this.count > 0 && (this.count >= MAX_BATCH_COUNT || this.bytes + bytes > this.maxBytes)) return false;
+    // The envelope of a batch repeats the header of its first message.
+    this.bytes += this.count++ === 0 ? 2 * bytes - message.body.length : bytes;
+    return true;
+  }
+}

@@ -1,0 +1,79 @@
+import type { Sized } from './batch.js';
+
+/** A message on its way out, and the caller who waits for it. */
+export interface Parcel extends Sized {
+  /** On the monotonic clock. Past it, an outage fails the message. */
+  deadline: number;
+  /** Set after the broker refused a batch that held it. */
+  alone: boolean;
+  /** Sent, failed or withdrawn. */
+  done: boolean;
+  onDone(error?: unknown): void;
+}
+
+/** The waiting messages of one session or partition key, or of none, in call order. */
+export class Lane {
+  inFlight = 0;
+  private parcels: Parcel[] = [];
+  private head = 0;
+
+  constructor(readonly key: string) {}
+
+  push(parcel: Parcel): void {
+    this.parcels.push(parcel);
+  }
+
+  putBack(parcels: Parcel[]): void {
+    this.parcels = parcels.concat(this.parcels.slice(this.head));
+    this.head = 0;
+  }
+
+  /** The first parcel that still waits. */
+  peek(): Parcel | undefined {
+    while (this.parcels[this.head]?.done) this.shift();
+    return this.parcels[this.head];
+  }
+
+  shift(): void {
+    // Array.shift() moves the whole array once it is large.
+    if (++this.head * 2 >= this.parcels.length) this.putBack([]);
+  }
+}
+
+/** Gives lanes their turns. One with a key has a single transfer in flight, so a retry cannot be overtaken. */
+export class Lanes {
+  private readonly byKey = new Map<string, Lane>();
+  private readonly ready = new Set<Lane>();
+
+  add(key: string, parcel: Parcel): void {
+    const lane = this.byKey.get(key) ?? new Lane(key);
+    this.byKey.set(key, lane);
+    lane.push(parcel);
+    this.review(lane);
+  }
+
+  /** The lanes that may send now. One that is reviewed meanwhile goes to the back. */
+  get turns(): Iterable<Lane> {
+    return this.ready;
+  }
+
+  get anyReady(): boolean {
+    return this.ready.size > 0;
+  }
+
+  get all(): Iterable<Lane> {
+    return this.byKey.values();
+  }
+
+  /** Call when a lane has taken its turn. */
+  requeue(lane: Lane): void {
+    this.ready.delete(lane);
+    this.review(lane);
+  }
+
+  private review(lane: Lane): void {
+    const waiting = lane.peek() !== undefined;
+    if (waiting && (lane.key === '' || lane.inFlight === 0)) this.ready.add(lane);
+    else if (!waiting && lane.inFlight === 0) this.byKey.delete(lane.key);
+  }
+}

@@ -1,0 +1,95 @@
+import { encodeMessage } from '../message/encode.js';
+import { InvalidMessageError } from '../message/errors.js';
+import type { MessageSerializer, OutgoingMessage, WireMessage } from '../message/message.js';
+import { BulkSend } from './bulk-send.js';
+import { cancelScheduled, overLink, schedule } from './scheduling.js';
+import type { ScheduleTicket } from './scheduling.js';
+import type { SendQueue } from './send-queue.js';
+
+export interface SendOptions {
+  /** Ends the wait. A message that is already on the wire may still arrive. */
+  abortSignal?: AbortSignal;
+}
+
+/** Sends to one queue or topic. */
+export class Sender {
+  /** @internal */
+  constructor(
+    private readonly queue: SendQueue,
+    private readonly serializer?: MessageSerializer,
+  ) {}
+
+  get entityPath(): string {
+    return this.queue.outlet.path;
+  }
+
+  /**
+   * Resolves when the broker has accepted everything. Messages of one session keep their call order.
+   * An array is checked whole before any of it is sent; an async iterable is read as fast as it is sent.
+   */
+  async send(
+    messages: OutgoingMessage | Iterable<OutgoingMessage> | AsyncIterable<OutgoingMessage>,
+    options?: SendOptions,
+  ): Promise<void> {
+    if (typeof messages === 'object' && messages !== null) {
+      if (Symbol.asyncIterator in messages) return this.sendEncoded(this.encodeEach(messages), options);
+      if (Symbol.iterator in messages) {
+        return this.sendEncoded(
+          Array.from(messages, (message, index) => this.encodeAt(message, index)),
+          options,
+        );
+      }
+    }
+    return this.sendEncoded(this.encode(messages), options);
+  }
+
+  /** Makes the message appear at that time. To send many without tickets, set `scheduledEnqueueTimeUtc`. */
+  async schedule(message: OutgoingMessage, at: Date, options?: SendOptions): Promise<ScheduleTicket> {
+    return schedule(this.queue, this.encode(message), at, options?.abortSignal);
+  }
+
+  cancelScheduled(ticket: ScheduleTicket, options?: SendOptions): Promise<void> {
+    return cancelScheduled(this.queue, ticket, options?.abortSignal);
+  }
+
+  /** Opens the link now, so that the first send does not wait for it. */
+  open(options?: SendOptions): Promise<void> {
+    return overLink(this.queue, options?.abortSignal, async () => {});
+  }
+
+  /** Checks and serializes a message now, for `sendEncoded()` to send later. */
+  encode(message: OutgoingMessage): WireMessage {
+    return encodeMessage(this.serializer ? this.serializer.serialize(message) : message);
+  }
+
+  sendEncoded(
+    messages: WireMessage | Iterable<WireMessage> | AsyncIterable<WireMessage>,
+    { abortSignal }: SendOptions = {},
+  ): Promise<void> {
+    if (!('body' in messages)) return new BulkSend(this.queue).run(messages, abortSignal);
+    return new Promise((resolve, reject) => {
+      abortSignal?.throwIfAborted();
+      const abort = (): void => this.queue.finish(parcel, abortSignal?.reason);
+      const parcel = this.queue.add(messages, (error) => {
+        abortSignal?.removeEventListener('abort', abort);
+        if (error === undefined) resolve();
+        else reject(error);
+      });
+      abortSignal?.addEventListener('abort', abort);
+    });
+  }
+
+  private async *encodeEach(messages: AsyncIterable<OutgoingMessage>): AsyncIterable<WireMessage> {
+    let index = 0;
+    for await (const message of messages) yield this.encodeAt(message, index++);
+  }
+
+  private encodeAt(message: OutgoingMessage, index: number): WireMessage {
+    try {
+      return this.encode(message);
+    } catch (error) {
+      if (error instanceof InvalidMessageError) error.message = `Message ${index}: ${error.message}`;
+      throw error;
+    }
+  }
+}

@@ -1,0 +1,37 @@
+import type { Connection } from '../connection/connection.js';
+import { ClosedError } from '../connection/errors.js';
+import { destinationOf, sendQueueSchema } from './options.js';
+import type { DestinationOptions } from './options.js';
+import { Outlet } from './outlet.js';
+import { SendQueue } from './send-queue.js';
+import { Sender } from './sender.js';
+
+/** Makes the senders of one connection. Those of one entity share a link. */
+export class Senders {
+  private readonly outlets = new Map<string, Outlet>();
+  /** By entity and settings, so that senders alike also share batches and keep one order. */
+  private readonly queues = new Map<string, SendQueue>();
+  private closed = false;
+
+  constructor(private readonly connection: Connection) {}
+
+  create(options: DestinationOptions): Sender {
+    if (this.closed) throw new ClosedError('The Service Bus connection is closed.');
+    const path = destinationOf(options);
+    const outlet = this.outlets.get(path.toLowerCase()) ?? new Outlet(this.connection, path);
+    this.outlets.set(path.toLowerCase(), outlet);
+
+    const settings = sendQueueSchema.parse(options);
+    const key = JSON.stringify([outlet.path, settings]);
+    const queue = this.queues.get(key) ?? new SendQueue(outlet, settings);
+    this.queues.set(key, queue);
+    return new Sender(queue, options.serializer);
+  }
+
+  /** Sends what waits, then closes the links. */
+  async close(): Promise<void> {
+    this.closed = true;
+    await Promise.all(Array.from(this.queues.values(), (queue) => queue.close()));
+    await Promise.all(Array.from(this.outlets.values(), (outlet) => outlet.close()));
+  }
+}
