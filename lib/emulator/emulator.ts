@@ -176,6 +176,11 @@ export class ServiceBusEmulator extends EventEmitter<EmulatorEvents> {
     this.watch.flush();
   }
 
+  /** Removes all messages, session state and duplicate history. Entities and links stay, so clients go on. */
+  purge(): void {
+    for (const entity of this.namespace.all()) entity.purge();
+  }
+
   /** Back to the entities that it started with, empty, and with no faults. Clients must attach anew. */
   reset(): void {
     this.faults.healAll();

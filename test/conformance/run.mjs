@@ -42,7 +42,17 @@ writeFileSync(cert, pems.cert);
 writeFileSync(join(work, 'key.pem'), pems.private);
 
 // Most of the tests' time is spent asleep, waiting for locks to expire, hence so many workers.
-const options = ['-p', 'emulator_plugin', '-n', '24', '--timeout=420', '--asyncio-mode=auto', '-q', '-rfEsx'];
+const options = [
+  '-p',
+  'emulator_plugin',
+  '-n',
+  '32',
+  '--dist=worksteal',
+  '--timeout=420',
+  '--asyncio-mode=auto',
+  '-q',
+  '-rfEsx',
+];
 const quiet = [
   '--tb=short',
   '--show-capture=no',

@@ -1,4 +1,5 @@
 import { createHmac } from 'node:crypto';
+import { Server } from 'node:net';
 import tls from 'node:tls';
 import {
   ServiceBusAdministrationClient,
@@ -65,8 +66,11 @@ describe('starting', () => {
   test.each([undefined, 'SAS_KEY_VALUE'])(
     'a host beyond loopback is refused with the root key %s',
     async (rootKey) => {
-      // No such address can be bound, so the test stays on loopback even if the guard is gone.
-      await expect(ServiceBusEmulator.start({ host: '192.0.2.1', rootKey })).rejects.toThrow(/Set rootKey/);
+      // Nothing is bound even if the guard is gone.
+      jest.spyOn(Server.prototype, 'listen').mockImplementation(() => {
+        throw new Error('It tried to listen.');
+      });
+      await expect(ServiceBusEmulator.start({ host: '0.0.0.0', rootKey })).rejects.toThrow(/Set rootKey/);
     },
   );
 
@@ -161,6 +165,27 @@ describe('looking on', () => {
     bus.advanceClock(3 * 24 * 60 * MINUTE);
     await sender.sendMessages({ body: 2 });
     expect(bus.counts('q').active).toBe(2);
+  });
+
+  test('purge empties the entities under a client that goes on', async () => {
+    const { client, sender } = await start({
+      queues: { q: { requiresSession: true, requiresDuplicateDetection: true } },
+    });
+    const message = { body: 1, messageId: 'same', sessionId: 'a' };
+    await sender.sendMessages([message, { body: 2, sessionId: 'b' }]);
+    await sender.scheduleMessages({ body: 3, sessionId: 'a' }, new Date(bus.now() + 10_000));
+    const receiver = await client.acceptSession('q', 'a', NO_RENEWAL);
+    await receiver.receiveMessages(1);
+    await receiver.setSessionState('old');
+    bus.purge();
+    bus.advanceClock(10_000);
+    expect(await administer().getQueueRuntimeProperties('q')).toMatchObject({
+      totalMessageCount: 0,
+      sizeInBytes: 0,
+    });
+    expect(await receiver.getSessionState()).toBeNull();
+    await sender.sendMessages({ ...message, body: 4 });
+    expect(await receiver.receiveMessages(1)).toMatchObject([{ body: 4 }]);
   });
 
   test('reset goes back to the declared entities, empty and healed', async () => {

@@ -13,11 +13,12 @@ let bus: ServiceBusEmulator;
 let connection: Connection;
 let sender: Sender;
 
-beforeEach(async () => {
+async function startEmulator() {
   bus = await ServiceBusEmulator.start({ queues: { q: {}, off: { status: 'SendDisabled' }, next: {} } });
   connection = open(ROOT);
   sender = await openSender({ target: 'q' });
-});
+}
+beforeEach(startEmulator);
 afterEach(() => bus.stop());
 
 function open(options = {}) {
@@ -94,6 +95,15 @@ describe('a bad connection costs only itself', () => {
   test('bytes of no protocol, and TLS when it is off, are hung up on', async () => {
     expect(await say(Buffer.from('\x00\xff garbage\r\n\r\n', 'latin1'))).toContain('400 Bad Request');
     expect(await say(Buffer.from([0x16, 3, 1, 0, 0]))).toBe('');
+  });
+
+  test('sockets that stall hold up neither other clients nor stop()', async () => {
+    const stalled = ['', 'AM', 'PUT /q HTTP/1.1\r\nHost:'].map((start) => say(Buffer.from(start)));
+    await bus.until(() => bus.connectionCount === 2);
+    expect(await send({ body: 1 })).toBe('accepted');
+    await bus.stop();
+    expect(await Promise.all(stalled)).toEqual(['', '', '']);
+    await startEmulator();
   });
 
   test('a connection that presents no token is closed after 20 seconds', async () => {

@@ -2,61 +2,102 @@ import { BrokerError } from '../broker/errors.js';
 import { CODES, codeOfDescriptor } from './protocol.js';
 import { type Field, malformed, Reader } from './types.js';
 
-/** The encoded sections of a message, each with its descriptor. */
-export interface Sections {
-  header?: Buffer;
-  deliveryAnnotations?: Buffer;
-  messageAnnotations?: Buffer;
-  properties?: Buffer;
-  applicationProperties?: Buffer;
-  /** The body sections and the footer. */
-  rest: Buffer;
-}
-
-const NAMES = [
+/** In the order of their codes. */
+const HEAD = [
   'header',
   'deliveryAnnotations',
   'messageAnnotations',
   'properties',
   'applicationProperties',
 ] as const;
+type HeadSection = (typeof HEAD)[number];
 
 const LISTS = [0x40, 0x45, 0xc0, 0xd0];
 const MAPS = [0x40, 0xc1, 0xd1];
-const BINARIES = [0xa0, 0xb0];
-const STRINGS = [0xa1, 0xb1];
+const BINARIES_AND_STRINGS = [0xa0, 0xa1, 0xb0, 0xb1];
+const EMPTY = Buffer.alloc(0);
 
 interface Section {
   readonly code: number;
-  readonly typecode: number;
   readonly start: number;
   readonly valueStart: number;
   readonly end: number;
 }
 
-/** Checks that the bytes are a row of sections, without decoding any. */
-export function splitSections(bytes: Buffer): Sections {
-  const sections: Sections = { rest: bytes.subarray(bytes.length) };
-  for (const { code, typecode, start, end } of scan(bytes)) {
-    if (code >= CODES.data) {
-      if (sections.rest.length === 0) sections.rest = bytes.subarray(start);
-      continue;
+/** An encoded message. It keeps one buffer and decodes on demand, since a broker holds a great many. */
+export class Sections {
+  private constructor(
+    private readonly bytes: Buffer,
+    /** Where each section of the head ends. One that is absent ends where it would start. */
+    private readonly ends: readonly number[],
+  ) {}
+
+  /** Checks that the bytes are a row of sections, without decoding any. */
+  static of(bytes: Buffer): Sections {
+    const found = scan(bytes);
+    // The Python SDK puts its delivery annotations last.
+    if (found.some((section, index) => index > 0 && rankOf(section) < rankOf(found[index - 1]))) {
+      const sorted = found.toSorted((a, b) => rankOf(a) - rankOf(b));
+      return Sections.of(Buffer.concat(sorted.map(({ start, end }) => bytes.subarray(start, end))));
     }
-    const name = NAMES[code - CODES.header];
-    const types = name === 'header' || name === 'properties' ? LISTS : MAPS;
-    if (sections.rest.length > 0) throw malformed(`the ${name} section follows the body`);
-    if (!types.includes(typecode)) throw malformed(`the ${name} section has the wrong type`);
-    sections[name] = bytes.subarray(start, end);
+    const ends = HEAD.map(() => 0);
+    for (const { code, start, valueStart, end } of found) {
+      if (code >= CODES.data) break;
+      const index = code - CODES.header;
+      const types = code === CODES.header || code === CODES.properties ? LISTS : MAPS;
+      if (!types.includes(bytes[valueStart]))
+        throw malformed(`the ${HEAD[index]} section has the wrong type`);
+      if (start !== (ends[index - 1] ?? 0)) throw malformed(`the ${HEAD[index]} section occurs twice`);
+      ends.fill(end, index);
+    }
+    return new Sections(bytes, ends);
   }
-  return sections;
+
+  get size(): number {
+    return this.bytes.length;
+  }
+
+  get headSize(): number {
+    return this.ends[HEAD.length - 1];
+  }
+
+  /** The body sections and the footer. */
+  get rest(): Buffer {
+    return this.bytes.subarray(this.headSize);
+  }
+
+  encoded(name: HeadSection): Buffer {
+    const index = HEAD.indexOf(name);
+    const [start, end] = [index > 0 ? this.ends[index - 1] : 0, this.ends[index]];
+    return start === end ? EMPTY : this.bytes.subarray(start, end);
+  }
+
+  /** `body` is the first body section. */
+  decode(name: HeadSection | 'body'): Field {
+    const bytes = name === 'body' ? this.rest : this.encoded(name);
+    try {
+      return bytes.length > 0 ? new Reader(bytes).read() : undefined;
+    } catch (error) {
+      throw BrokerError.from(error, 'amqp:decode-error');
+    }
+  }
+
+  /** The content of each body section that holds bytes or text. */
+  bodyParts(): Buffer[] {
+    const { rest } = this;
+    return scan(rest)
+      .filter(({ valueStart }) => BINARIES_AND_STRINGS.includes(rest[valueStart]))
+      .map(({ valueStart, end }) => rest.subarray(valueStart + (rest[valueStart] < 0xb0 ? 2 : 5), end));
+  }
+
+  with(replaced: Partial<Record<HeadSection, Buffer>>): Sections {
+    return Sections.of(
+      Buffer.concat([...HEAD.map((name) => replaced[name] ?? this.encoded(name)), this.rest]),
+    );
+  }
 }
 
-/** The content of each body section that holds bytes or text. */
-export function bodyParts(rest: Buffer): Buffer[] {
-  return scan(rest)
-    .filter(({ typecode }) => BINARIES.includes(typecode) || STRINGS.includes(typecode))
-    .map(({ typecode, valueStart, end }) => rest.subarray(valueStart + (typecode < 0xb0 ? 2 : 5), end));
-}
+const rankOf = ({ code }: Section): number => Math.min(code, CODES.data);
 
 function scan(bytes: Buffer): Section[] {
   const sections: Section[] = [];
@@ -67,18 +108,10 @@ function scan(bytes: Buffer): Section[] {
       if (!code || code < CODES.header || code > CODES.footer) throw malformed('expected a message section');
       const valueStart = reader.position;
       reader.skipValue();
-      sections.push({ code, typecode: bytes[valueStart], start, valueStart, end: reader.position });
+      sections.push({ code, start, valueStart, end: reader.position });
     }
   } catch (error) {
     throw BrokerError.from(error, 'amqp:decode-error');
   }
   return sections;
-}
-
-export function decode(section: Buffer | undefined): Field {
-  try {
-    return section?.length ? new Reader(section).read() : undefined;
-  } catch (error) {
-    throw BrokerError.from(error, 'amqp:decode-error');
-  }
 }

@@ -6,6 +6,7 @@ import { createWriter, type Typed } from './types.js';
 const HEADER_BYTES = 8;
 const MAGIC = 0x414d5150;
 const OUTPUT_BYTES = 4000;
+const MAX_UNREAD_BYTES = 32 * 2 ** 20;
 
 export const FRAME_TYPES = { amqp: 0, sasl: 1 } as const;
 
@@ -38,6 +39,7 @@ export class Wire {
     });
     // Service Bus has no use for half a connection.
     stream.on('end', () => stream.destroy());
+    stream.on('drain', () => stream.writableCorked || stream.resume());
   }
 
   writeHeader(header: Buffer): void {
@@ -103,6 +105,8 @@ export class Wire {
     const { output } = this;
     if (output.position === 0) return;
     if (this.stream.writable) this.stream.write(Buffer.from(output.toBuffer()));
+    // A client that does not read its answers gets to ask no more until it does.
+    if (this.stream.writableLength > MAX_UNREAD_BYTES) this.stream.pause();
     // A burst leaves a large buffer behind, which a quiet connection should not keep.
     if (output.buffer.length > Math.max(OUTPUT_BYTES, 16 * output.position)) {
       this.output = createWriter(Math.max(OUTPUT_BYTES, output.buffer.length >> 1));

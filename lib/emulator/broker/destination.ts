@@ -11,7 +11,7 @@ const FIRST_PARTITION = 51;
 
 /** An entity that can be sent to. It numbers messages, drops duplicates and holds scheduled messages back. */
 export abstract class Destination extends Entity {
-  private readonly history = new DuplicateHistory(this.surroundings.clock);
+  private history = new DuplicateHistory(this.surroundings.clock);
   private readonly scheduled = new Map<bigint, { message: StoredMessage; timer: Timer }>();
   private lastPosition = 0;
 
@@ -110,6 +110,12 @@ export abstract class Destination extends Entity {
     for (const number of new Set(sequenceNumbers)) this.unschedule(number);
   }
 
+  override purge(): void {
+    this.cancelScheduled([...this.scheduled.keys()]);
+    this.history = new DuplicateHistory(this.surroundings.clock);
+    super.purge();
+  }
+
   override close(): void {
     super.close();
     for (const { timer } of this.scheduled.values()) timer.cancel();
@@ -165,7 +171,8 @@ export abstract class Destination extends Entity {
       const spread = key === undefined ? position : createHash('sha256').update(key).digest()[0];
       partition = FIRST_PARTITION + (spread % LIMITS.partitions);
     }
-    return { position, partition, hops, enqueuedAt: this.surroundings.clock.now() };
+    const enqueuedAt = this.surroundings.clock.now();
+    return { position, partition, hops, enqueuedAt, cameThroughTopic: this.kind === 'topic' };
   }
 
   /** What picks the partition. */

@@ -101,6 +101,10 @@ export abstract class Entity {
     store.add(letter);
   }
 
+  purge(): void {
+    for (const store of this.stores) store.purge();
+  }
+
   close(): void {
     this.deleted = true;
     this.idleTimer?.cancel();

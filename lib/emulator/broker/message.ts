@@ -59,6 +59,7 @@ export interface Arrival {
   readonly enqueuedAt: number;
   /** How often the message has been forwarded. */
   readonly hops: number;
+  readonly cameThroughTopic: boolean;
 }
 
 const POSITION_BITS = 48;

@@ -184,6 +184,18 @@ export class MessageStore {
     return true;
   }
 
+  /** Removes every message and all session state. Waiting credit and session locks stay. */
+  purge(): void {
+    const sessions = this.sessions?.all() ?? [];
+    for (const lock of this.locks.values()) this.unlock(lock);
+    for (const lane of [this.lane, ...sessions]) while (lane.next) lane.takeMessage();
+    for (const message of Array.from(this.log.from(0))) this.remove(message);
+    for (const session of sessions) {
+      this.sessions!.setState(session, undefined);
+      this.sessions!.review(session);
+    }
+  }
+
   /** Stops every timer, for an entity that is being deleted. */
   close(): void {
     for (const lock of this.locks.values()) lock.timer?.cancel();

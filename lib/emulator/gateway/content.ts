@@ -1,9 +1,9 @@
 import { randomUUID } from 'node:crypto';
 import { padded } from '../amqp/link.js';
 import { CODES } from '../amqp/protocol.js';
-import { bodyParts, decode, type Sections, splitSections } from '../amqp/sections.js';
+import { Sections } from '../amqp/sections.js';
 import { amqp, createWriter, encode, type Field, type Typed } from '../amqp/types.js';
-import { flagOf, itemsOf, mapOf, numberOf, textOf, timeOf, toFilterValue, toTyped } from '../amqp/values.js';
+import { itemsOf, mapOf, numberOf, textOf, timeOf, toFilterValue, toTyped } from '../amqp/values.js';
 import { notAllowed, quotaExceeded } from '../broker/errors.js';
 import { LIMITS } from '../broker/limits.js';
 import type { Content, ContentChanges, MessageFields, StoredMessage } from '../broker/message.js';
@@ -26,7 +26,7 @@ const PROPERTY_COUNT = 13;
 
 const MAX_UINT = 0xffff_ffff;
 const LAST_TIMESTAMP = 253_402_300_799_999;
-const STATES = { active: 0, deferred: 1, scheduled: 2 };
+const STATES = { deferred: 1, scheduled: 2 };
 
 /** Annotations that only the broker may set. A received message that is sent again brings them along. */
 const BROKER_ANNOTATIONS = new Set([
@@ -43,33 +43,23 @@ const BROKER_ANNOTATIONS = new Set([
 
 /** A message in its AMQP encoding. The body and the types of all properties go out as they came in. */
 export class AmqpContent implements Content {
-  readonly size: number;
-  readonly headerSize: number;
-
   private constructor(
     readonly fields: MessageFields,
     private readonly sections: Sections,
-  ) {
-    const { header, deliveryAnnotations, messageAnnotations, properties, applicationProperties } = sections;
-    const head = [header, deliveryAnnotations, messageAnnotations, properties, applicationProperties];
-    this.headerSize = head.reduce((sum, section) => sum + (section?.length ?? 0), 0);
-    this.size = this.headerSize + sections.rest.length;
-  }
+  ) {}
 
   static parse(bytes: Buffer): Content {
-    const sections = splitSections(bytes);
-    const properties = itemsOf(decode(sections.properties));
-    const annotations = mapOf(decode(sections.messageAnnotations));
+    const sections = Sections.of(bytes);
+    const properties = itemsOf(sections.decode('properties'));
+    const annotations = mapOf(sections.decode('messageAnnotations'));
     const dueAt = timeOf(annotations.get('x-opt-scheduled-enqueue-time'));
-    const header = itemsOf(decode(sections.header));
+    const header = itemsOf(sections.decode('header'));
     // Whatever cannot be decoded must fail now, not when it is delivered.
-    numberOf(header[1]);
-    mapOf(decode(sections.deliveryAnnotations));
-    checkProperties(mapOf(decode(sections.applicationProperties)));
+    sections.decode('deliveryAnnotations');
+    checkProperties(mapOf(sections.decode('applicationProperties')));
 
-    const messageId = textOf(properties[PROPERTIES.messageId]);
     const fields: MessageFields = {
-      messageId: messageId ?? '',
+      messageId: textOf(properties[PROPERTIES.messageId]) || newMessageId(),
       to: textOf(properties[PROPERTIES.to]),
       subject: textOf(properties[PROPERTIES.subject]),
       replyTo: textOf(properties[PROPERTIES.replyTo]),
@@ -81,40 +71,48 @@ export class AmqpContent implements Content {
       timeToLive: timeToLiveOf(numberOf(header[2]), properties),
       scheduledEnqueueTimeUtc: dueAt === undefined ? undefined : new Date(dueAt),
     };
-    const content = new AmqpContent(fields, sections);
-    return messageId ? content : content.with({ system: { messageId: randomUUID().replaceAll('-', '') } });
+    return new AmqpContent(fields, sections);
+  }
+
+  get size(): number {
+    return this.sections.size;
+  }
+
+  get headerSize(): number {
+    return this.sections.headSize;
   }
 
   applicationProperties(): Map<string, FilterValue> {
-    const properties = mapOf(decode(this.sections.applicationProperties));
+    const properties = mapOf(this.sections.decode('applicationProperties'));
     return new Map(Array.from(properties, ([name, value]) => [name, toFilterValue(value)]));
   }
 
   /** A value or sequence body that is neither text nor bytes stays in its AMQP encoding. */
   body(): Buffer {
-    const parts = bodyParts(this.sections.rest);
+    const parts = this.sections.bodyParts();
     return Buffer.concat(parts.length > 0 ? parts : [this.sections.rest]);
   }
 
   with({ system = {}, set = new Map(), removed = new Set() }: ContentChanges): AmqpContent {
-    const sections = { ...this.sections };
+    const replaced: Parameters<Sections['with']>[0] = {};
     const changed = (Object.keys(PROPERTIES) as (keyof typeof PROPERTIES)[]).filter((name) => name in system);
     if (changed.length > 0) {
-      const properties = padded(decode(sections.properties), PROPERTY_COUNT);
+      const properties = padded(this.sections.decode('properties'), PROPERTY_COUNT);
       for (const name of changed) {
         properties[PROPERTIES[name]] = (name === 'contentType' ? amqp.symbol : amqp.string)(system[name]);
       }
-      sections.properties = Buffer.from(encode(amqp.composite(CODES.properties, properties)));
+      replaced.properties = encode(amqp.composite(CODES.properties, properties));
     }
     if (set.size > 0 || removed.size > 0) {
-      const properties = mapOf(decode(sections.applicationProperties));
+      const properties = mapOf(this.sections.decode('applicationProperties'));
       for (const name of removed) properties.delete(name);
       for (const [name, value] of set) properties.set(name, toTyped(value as FilterValue | Typed));
       const pairs = [...properties].flatMap(([name, value]) => [amqp.string(name), value]);
-      const section = amqp.described(CODES['application-properties'], amqp.pairs(pairs));
-      sections.applicationProperties = Buffer.from(encode(section));
+      replaced.applicationProperties = encode(
+        amqp.described(CODES['application-properties'], amqp.pairs(pairs)),
+      );
     }
-    return new AmqpContent({ ...this.fields, ...system }, sections);
+    return new AmqpContent({ ...this.fields, ...system }, this.sections.with(replaced));
   }
 
   /** The message as a receiver gets it. */
@@ -125,10 +123,10 @@ export class AmqpContent implements Content {
     const expires = timeToLive !== Infinity;
     const writer = createWriter(this.size + 512);
 
-    const [durable, priority] = itemsOf(decode(sections.header));
+    const [durable, priority] = itemsOf(sections.decode('header'));
     writer.write(
       amqp.composite(CODES.header, [
-        amqp.boolean(flagOf(durable)),
+        durable,
         priority,
         expires ? amqp.uint(Math.min(Math.round(timeToLive), MAX_UINT)) : undefined,
         undefined,
@@ -136,30 +134,30 @@ export class AmqpContent implements Content {
       ]),
     );
 
-    const deliveryAnnotations = annotationsOfSender(sections.deliveryAnnotations);
+    const deliveryAnnotations = annotationsOfSender(sections.decode('deliveryAnnotations'));
     if (lock) deliveryAnnotations.push(amqp.symbol('x-opt-lock-token'), amqp.uuid(lock.token));
-    if (deliveryAnnotations.length > 0) {
-      writer.write(amqp.described(CODES['delivery-annotations'], amqp.pairs(deliveryAnnotations)));
-    }
+    writer.write(amqp.described(CODES['delivery-annotations'], amqp.pairs(deliveryAnnotations)));
 
-    const annotations = annotationsOfSender(sections.messageAnnotations);
+    const annotations = annotationsOfSender(sections.decode('messageAnnotations'));
     const annotate = (name: string, value: Field | false): void => {
       if (value) annotations.push(amqp.symbol(name), value);
     };
     const { partitionKey, scheduledEnqueueTimeUtc: dueAt, deadLetterSource } = this.fields;
-    const sequenceNumber = amqp.long(message.sequenceNumber);
+
     annotate('x-opt-enqueued-time', amqp.timestamp(arrival.enqueuedAt));
-    annotate('x-opt-sequence-number', sequenceNumber);
-    annotate('x-opt-enqueue-sequence-number', sequenceNumber);
-    annotate('x-opt-message-state', amqp.int(STATES[message.state]));
+    annotate('x-opt-sequence-number', amqp.long(message.sequenceNumber));
+    annotate('x-opt-enqueue-sequence-number', arrival.cameThroughTopic && amqp.long(message.sequenceNumber));
+    annotate('x-opt-message-state', message.state !== 'active' && amqp.int(STATES[message.state]));
     annotate('x-opt-locked-until', lock && amqp.timestamp(lock.session?.until ?? lock.until));
     annotate('x-opt-partition-key', partitionKey !== undefined && amqp.string(partitionKey));
     annotate('x-opt-scheduled-enqueue-time', dueAt && amqp.timestamp(dueAt.getTime()));
     annotate('x-opt-deadletter-source', deadLetterSource !== undefined && amqp.string(deadLetterSource));
     writer.write(amqp.described(CODES['message-annotations'], amqp.pairs(annotations)));
 
+    const properties = padded(sections.decode('properties'), PROPERTY_COUNT);
+    if (!textOf(properties[PROPERTIES.messageId]))
+      properties[PROPERTIES.messageId] = amqp.string(this.fields.messageId);
     // The JS SDK takes the time to live from these two, so they must show the entity's ceiling.
-    const properties = padded(decode(sections.properties), PROPERTY_COUNT);
     if (expires) {
       properties[CREATION_TIME] = amqp.timestamp(arrival.enqueuedAt);
       properties[ABSOLUTE_EXPIRY_TIME] = amqp.timestamp(
@@ -168,7 +166,7 @@ export class AmqpContent implements Content {
     }
     writer.write(amqp.composite(CODES.properties, properties));
 
-    if (sections.applicationProperties) writer.write_bytes(sections.applicationProperties);
+    writer.write_bytes(sections.encoded('applicationProperties'));
     if (withBody) writer.write_bytes(sections.rest);
     return writer.toBuffer();
   }
@@ -203,8 +201,10 @@ function timeToLiveOf(ttl: number | undefined, properties: Typed[]): number | un
   return created === undefined || expires === undefined ? ttl : Math.max(ttl, expires - created);
 }
 
-function annotationsOfSender(section: Buffer | undefined): Typed[] {
-  const items = itemsOf(decode(section));
+const newMessageId = (): string => randomUUID().split('-').join('');
+
+function annotationsOfSender(section: Field): Typed[] {
+  const items = itemsOf(section);
   const isKept = (index: number): boolean =>
     (index | 1) < items.length && !BROKER_ANNOTATIONS.has(items[index & ~1].value as string);
   return items.filter((_, index) => isKept(index));

@@ -1,6 +1,6 @@
 import type { IncomingDelivery, IncomingLink } from '../amqp/incoming-link.js';
 import { accepted } from '../amqp/protocol.js';
-import { bodyParts, splitSections } from '../amqp/sections.js';
+import { Sections } from '../amqp/sections.js';
 import { amqp } from '../amqp/types.js';
 import type { Destination } from '../broker/destination.js';
 import { BrokerError, invalidArgument, tooLarge } from '../broker/errors.js';
@@ -38,5 +38,7 @@ function contentsOf({ format, payload }: IncomingDelivery, batchBytes: number): 
   if (format !== BATCH_FORMAT) throw invalidArgument(`The message format ${format} is not supported.`);
   if (payload.length > batchBytes) throw tooLarge(payload.length, batchBytes);
   // Copies, or one message that stays would keep its whole batch in memory.
-  return bodyParts(splitSections(payload).rest).map((bytes) => AmqpContent.parse(Buffer.from(bytes)));
+  return Sections.of(payload)
+    .bodyParts()
+    .map((bytes) => AmqpContent.parse(Buffer.from(bytes)));
 }

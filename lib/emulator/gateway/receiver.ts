@@ -49,8 +49,10 @@ export class Receiver implements Consumer, SessionHolder {
     entity.touch();
     if (!sessions) return link.open();
 
-    const sessionId = textOf(sessionFilter);
-    if (sessionId !== undefined) return sessions.accept(sessionId, this);
+    const sessionId = sessionFilter!.value;
+    if (typeof sessionId === 'string') return sessions.accept(sessionId, this);
+    if (sessionId !== null)
+      throw invalidArgument('The session filter must be a string, or null for any session.');
     const { networkClock } = this.services;
     const waitMs = Math.min(
       numberOf(link.properties.get('com.microsoft:timeout')) ?? Infinity,

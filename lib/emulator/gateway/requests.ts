@@ -2,7 +2,7 @@ import type { IncomingLink } from '../amqp/incoming-link.js';
 import { padded } from '../amqp/link.js';
 import type { OutgoingLink } from '../amqp/outgoing-link.js';
 import { accepted, CODES } from '../amqp/protocol.js';
-import { decode, splitSections } from '../amqp/sections.js';
+import { Sections } from '../amqp/sections.js';
 import { amqp, createWriter, type Field, type Typed } from '../amqp/types.js';
 import { itemsOf, mapOf, textOf } from '../amqp/values.js';
 import { BrokerError, notAllowed, quotaExceeded } from '../broker/errors.js';
@@ -50,12 +50,12 @@ export class RequestLinks {
 
   openRequests(link: IncomingLink, path: string, node: RequestNode): void {
     link.onDelivery = ({ payload, state }) => {
-      const sections = splitSections(payload);
-      const [messageId, , , , replyTo] = itemsOf(decode(sections.properties));
+      const sections = Sections.of(payload);
+      const [messageId, , , , replyTo] = itemsOf(sections.decode('properties'));
       const replyLink = this.findReplyLink(link, path.toLowerCase(), textOf(replyTo));
       const request = {
-        properties: mapOf(decode(sections.applicationProperties)),
-        body: decode(sections.rest),
+        properties: mapOf(sections.decode('applicationProperties')),
+        body: sections.decode('body'),
         state,
       };
       const reply = (result: Response | BrokerError): void => {

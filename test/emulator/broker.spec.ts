@@ -1,0 +1,107 @@
+import fc from 'fast-check';
+import rhea from 'rhea';
+import type { Consumer } from '../../lib/emulator/broker/lane.js';
+import type { MessageLock, StoredMessage } from '../../lib/emulator/broker/message.js';
+import { Namespace } from '../../lib/emulator/broker/namespace.js';
+import type { SessionLock } from '../../lib/emulator/broker/sessions.js';
+import { Throttle } from '../../lib/emulator/broker/throttle.js';
+import { AdjustableClock } from '../../lib/emulator/clock.js';
+import { AmqpContent } from '../../lib/emulator/gateway/content.js';
+
+const step = fc.record({
+  action: fc.constantFrom(
+    ...(['send', 'send', 'send', 'schedule', 'credit', 'credit', 'settle', 'settle', 'settle'] as const),
+    ...(['fetch deferred', 'accept', 'release session', 'wait', 'lose locks'] as const),
+  ),
+  outcome: fc.constantFrom(...(['complete', 'abandon', 'release', 'defer', 'dead-letter'] as const)),
+  pick: fc.nat(),
+});
+
+test.each([false, true])(
+  'whatever happens, each message is in one place and the oldest goes first (sessions: %s)',
+  (requiresSession) => {
+    const seen = new Set<string>();
+    const run = (steps: (typeof step extends fc.Arbitrary<infer Step> ? Step : never)[]) => {
+      const clock = new AdjustableClock();
+      const completed: string[] = [];
+      const observer = {
+        changed() {},
+        message(type: string, _: string, { content }: StoredMessage) {
+          seen.add(type);
+          if (type === 'completed') completed.push(content.fields.messageId);
+        },
+      };
+      const queue = new Namespace({
+        tier: 'Standard',
+        clock,
+        throttle: new Throttle(clock),
+        observer,
+      }).createQueue('q', {
+        requiresSession,
+        maxDeliveryCount: 3,
+        deadLetteringOnMessageExpiration: true,
+      });
+      const store = queue.messages;
+      const stored = () => [...store.log.from(0)];
+      const sessionLocks = () => store.sessions?.all().flatMap(({ lock }) => lock ?? []) ?? [];
+      const isWaiting = (message: StoredMessage) => message.state === 'active' && !message.lock;
+      const consumer: Consumer = {
+        mode: 'peekLock',
+        deliver({ state, position, content }) {
+          const inLane = stored().filter(
+            (each) => !requiresSession || each.content.fields.sessionId === content.fields.sessionId,
+          );
+          if (state === 'active')
+            expect(inLane.filter((each) => isWaiting(each) && each.position < position)).toEqual([]);
+        },
+      };
+
+      const sent: string[] = [];
+      for (const { action, outcome, pick } of steps) {
+        const oneOf = <T>(items: T[]): T | undefined => items[pick % items.length];
+        const session: SessionLock | undefined = oneOf(sessionLocks());
+        if (action === 'send' || action === 'schedule') {
+          const dueAt = new Date(action === 'schedule' ? clock.now() + 30_000 : 0);
+          const bytes = rhea.message.encode({
+            body: 1,
+            message_id: String(sent.push(String(sent.length + 1))),
+            group_id: 'abc'[pick % 3],
+            ttl: pick % 5 === 0 ? 50_000 : undefined,
+            message_annotations: { 'x-opt-scheduled-enqueue-time': dueAt },
+          });
+          queue.send([AmqpContent.parse(bytes)]);
+        } else if (action === 'credit' && (session || !requiresSession)) {
+          const lane = session?.session ?? store.lane;
+          lane.addCredit(consumer, 2);
+          store.dispatch(lane);
+        } else if (action === 'settle') {
+          const lock: MessageLock | undefined = oneOf(stored().flatMap((each) => each.lock ?? []));
+          if (lock) store.settle(lock, { outcome });
+        } else if (action === 'fetch deferred') {
+          const message = oneOf(stored().filter((each) => each.state === 'deferred' && !each.lock));
+          const holder = message && store.sessions?.find(message.content.fields.sessionId!)?.lock;
+          if (message?.expiresAt === Infinity && (holder || !requiresSession)) {
+            store.receiveDeferred([message.sequenceNumber], consumer, holder);
+          }
+        } else if (action === 'accept') store.sessions?.acceptNext({ granted() {}, lost() {} });
+        else if (action === 'release session' && session) store.sessions!.release(session);
+        else if (action === 'wait') clock.advance(35_000);
+        else if (action === 'lose locks') store.loseLocks();
+
+        const kept = [...stored(), ...queue.deadLetters.log.from(0)];
+        expect([...kept.map(({ content }) => content.fields.messageId), ...completed].sort()).toEqual(
+          sent.toSorted(),
+        );
+        expect(queue.sizeInBytes).toBe(kept.reduce((sum, { content }) => sum + content.size, 0));
+        const counts = { active: 0, locked: 0, deferred: 0, scheduled: 0 };
+        for (const { lock, state } of stored()) counts[lock ? 'locked' : state]++;
+        expect(store.counts).toEqual(counts);
+      }
+      clock.stop();
+    };
+    fc.assert(fc.property(fc.array(step, { minLength: 60, maxLength: 60 }), run), { seed: 1, numRuns: 60 });
+    expect([...seen]).toEqual(
+      expect.arrayContaining(['completed', 'expired', 'lock-expired', 'dead-lettered', 'deferred']),
+    );
+  },
+);
