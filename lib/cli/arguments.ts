@@ -1,4 +1,10 @@
 import { InvalidArgumentError } from 'commander';
+import Long from 'long';
+import { entityName, type SourceAddress, subscriptionName } from '../connection/entity.js';
+
+export const SOURCE_HELP = 'a queue, or a subscription as <topic>/Subscriptions/<name>';
+
+const UNITS_MS = { s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
 
 export function wholeNumber(min: number, max = Number.MAX_SAFE_INTEGER): (text: string) => number {
   return (text) => {
@@ -6,4 +12,37 @@ export function wholeNumber(min: number, max = Number.MAX_SAFE_INTEGER): (text: 
     const range = max === Number.MAX_SAFE_INTEGER ? `of at least ${min}` : `from ${min} to ${max}`;
     throw new InvalidArgumentError(`Expected a whole number ${range}.`);
   };
+}
+
+/** Those of a partitioned entity do not fit in a `number`. */
+export function sequenceNumber(text: string): Long {
+  if (/^\d+$/.test(text) && BigInt(text) < 2n ** 63n) return Long.fromString(text);
+  throw new InvalidArgumentError('Expected a sequence number.');
+}
+
+export function milliseconds(text: string): number {
+  const [, amount, unit] = /^(\d{1,9}(?:\.\d+)?)([smhd])$/.exec(text) ?? [];
+  if (!unit) throw new InvalidArgumentError('Expected a number and a unit, such as 90s, 15m, 2h or 7d.');
+  return Math.round(Number(amount) * UNITS_MS[unit as keyof typeof UNITS_MS]);
+}
+
+export function sourceAddress(text: string): SourceAddress {
+  const [, entity = text, subscription] = /^(.*)\/subscriptions\/(.*)$/i.exec(text) ?? [];
+  const { error } = entityName.safeParse(entity);
+  const issue = (error ?? subscriptionName.optional().safeParse(subscription).error)?.issues[0];
+  if (issue) throw new InvalidArgumentError(`${issue.message}.`);
+  return { entity, subscription };
+}
+
+export function queueOrTopic(text: string): string {
+  const { entity, subscription } = sourceAddress(text);
+  if (subscription !== undefined) throw new InvalidArgumentError('A subscription cannot be used here.');
+  return entity;
+}
+
+/** For an option that may be given several times. */
+export function repeated<Value>(
+  parse: (text: string) => Value,
+): (text: string, earlier?: Value[]) => Value[] {
+  return (text, earlier = []) => [...earlier, parse(text)];
 }

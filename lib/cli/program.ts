@@ -1,10 +1,23 @@
 import { Command, CommanderError } from 'commander';
+import { EntityNotFoundError } from '../connection/errors.js';
 import { redact } from '../connection/translate-error.js';
+import { addDeadLettersCommand } from './commands/dead-letters.js';
 import { addEmulatorCommand } from './commands/emulator.js';
+import { addListCommand } from './commands/list.js';
+import { addPeekCommand } from './commands/peek.js';
+import { addSendCommand } from './commands/send.js';
+import { addSweepRepliesCommand } from './commands/sweep-replies.js';
 import { type Surroundings, Terminal } from './terminal.js';
 
-/** A command's file declares it, and imports what does the work only when it runs. */
-const COMMANDS = [addEmulatorCommand];
+/** Each declares a command. Its task, and with it the SDK or the emulator, is imported only when it runs. */
+const COMMANDS = [
+  addListCommand,
+  addPeekCommand,
+  addSendCommand,
+  addDeadLettersCommand,
+  addSweepRepliesCommand,
+  addEmulatorCommand,
+];
 
 const EXIT = { done: 0, failed: 1, misused: 2 };
 
@@ -16,9 +29,9 @@ export async function run(args: string[], surroundings: Surroundings): Promise<n
     .description('Inspect and repair an Azure Service Bus namespace, or run one locally.')
     .exitOverride()
     .configureOutput({
-      writeOut: (text) => terminal.print(...linesOf(text)),
+      writeOut: (text) => terminal.print(linesOf(text)),
       // Commander quotes a wrong argument, which may be a connection string in the wrong place.
-      writeErr: (text) => terminal.note(...linesOf(redact(text))),
+      writeErr: (text) => terminal.note(linesOf(redact(text))),
     })
     .showHelpAfterError('Add --help to see how the command is used.');
   for (const add of COMMANDS) add(program, terminal);
@@ -28,9 +41,18 @@ export async function run(args: string[], surroundings: Surroundings): Promise<n
     return EXIT.done;
   } catch (error) {
     if (error instanceof CommanderError) return error.exitCode === 0 ? EXIT.done : EXIT.misused;
-    terminal.note(...linesOf(`error: ${redact((error as Error).message)}`));
+    terminal.note(linesOf(`error: ${explain(error as Error, surroundings.signal)}`));
     return EXIT.failed;
   } finally {
     terminal.clearProgress();
   }
+}
+
+function explain(error: Error, signal: AbortSignal): string {
+  if (error.name === 'AbortError' && signal.aborted) return 'Interrupted.';
+  // The library's own remedy is an option of the Nest module.
+  if (error instanceof EntityNotFoundError) {
+    return `${JSON.stringify(error.entityPath)} does not exist. The list command shows what does.`;
+  }
+  return redact(error.message);
 }

@@ -25,11 +25,11 @@ export class Terminal {
 
   constructor(readonly surroundings: Surroundings) {}
 
-  print(...lines: string[]): void {
+  print(lines: string | string[]): void {
     this.write(this.surroundings.stdout, lines);
   }
 
-  note(...lines: string[]): void {
+  note(lines: string | string[]): void {
     this.write(this.surroundings.stderr, lines);
   }
 
@@ -82,8 +82,13 @@ export class Terminal {
     this.showsProgress = false;
   }
 
-  private write(stream: Writable, lines: string[]): void {
+  private write(stream: Writable, lines: string | string[]): void {
     this.clearProgress();
-    stream.write(lines.map((line) => `${printable(line, Infinity)}\n`).join(''));
+    stream.write(
+      [lines]
+        .flat()
+        .map((line) => `${printable(line, Infinity)}\n`)
+        .join(''),
+    );
   }
 }

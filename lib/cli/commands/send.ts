@@ -1,0 +1,45 @@
+import { type Command, InvalidArgumentError } from 'commander';
+import { milliseconds, queueOrTopic, repeated } from '../arguments.js';
+import { connected, namespaceCommand, type NamespaceOptions } from '../namespace.js';
+import type { SendOptions } from '../tasks/send.js';
+import type { Terminal } from '../terminal.js';
+
+export function addSendCommand(program: Command, terminal: Terminal): void {
+  namespaceCommand(program, 'send', 'send one message')
+    .argument('<entity>', 'a queue or a topic', queueOrTopic)
+    .argument('[body]', 'JSON, unless --content-type says otherwise')
+    .option('--file <path>', 'read the body from this file; - is standard input')
+    .option('--pattern <pattern>', 'the pattern of the handler, sent as the subject')
+    .option('--session-id <id>', 'the session that it belongs to')
+    .option('--message-id <id>', 'a UUID by default')
+    .option('--correlation-id <id>', 'for tracing and correlation filters')
+    .option('--content-type <type>', 'of the body', 'application/json')
+    .option(
+      '--property <name=value>',
+      'text, or name:=1 for a number or boolean; repeatable',
+      repeated(property),
+    )
+    .option('--delay <time>', 'make it appear later, such as 15m', milliseconds)
+    .action(
+      async (
+        entity: string,
+        body: string | undefined,
+        options: NamespaceOptions & SendOptions,
+        command: Command,
+      ) => {
+        if ((body === undefined) === (options.file === undefined)) {
+          command.error('error: give the body either as an argument or with --file');
+        }
+        const { send } = await import('../tasks/send.js');
+        await connected(options, terminal, (context) => send(context, entity, body, options));
+      },
+    );
+}
+
+function property(text: string): [string, string | number | boolean] {
+  const [, name, isTyped, value] = /^([^=]+?)(:?)=(.*)$/s.exec(text) ?? [];
+  if (!name) throw new InvalidArgumentError('Expected name=value.');
+  if (!isTyped) return [name, value];
+  if (/^(true|false|-?(0|[1-9]\d{0,14})(\.\d+)?)$/.test(value)) return [name, JSON.parse(value)];
+  throw new InvalidArgumentError('Expected true, false or a number of at most 15 digits after :=.');
+}

@@ -1,0 +1,79 @@
+import { type Command, Option } from 'commander';
+import type { Connection } from '../connection/connection.js';
+import type { ConnectionSource } from '../connection/options.js';
+import { wholeNumber } from './arguments.js';
+import type { Surroundings, Terminal } from './terminal.js';
+
+export interface NamespaceOptions {
+  namespace?: string;
+  webSockets?: boolean;
+  customEndpoint?: string;
+  timeout: number;
+  json?: boolean;
+}
+
+/** What the task of a command works with. */
+export interface Context {
+  readonly connection: Connection;
+  readonly terminal: Terminal;
+  readonly signal: AbortSignal;
+  /** Prints the result as JSON if that was asked for, and for people otherwise. */
+  report(result: unknown, forPeople: () => void): void;
+}
+
+const CONNECTION_HELP = `
+Connects with the environment variable SERVICE_BUS_CONNECTION_STRING, or through
+Entra ID (az login, a managed identity) to --namespace or SERVICE_BUS_NAMESPACE.`;
+
+/** A command that talks to a namespace. No option takes a secret, since other users can see a command line. */
+export function namespaceCommand(parent: Command, name: string, description: string): Command {
+  const command = parent
+    .command(name)
+    .description(description)
+    .addHelpText('after', CONNECTION_HELP)
+    .option('--json', 'print the result as JSON');
+  const options = [
+    new Option('--namespace <host>', 'such as contoso or contoso.servicebus.windows.net'),
+    new Option('--web-sockets', 'reach it on port 443'),
+    new Option('--custom-endpoint <url>', 'reach it through a gateway'),
+    new Option('--timeout <seconds>', 'how long to wait for the broker')
+      .argParser(wholeNumber(1, 3600))
+      .default(10),
+  ];
+  for (const option of options) command.addOption(option.helpGroup('Connection:'));
+  return command;
+}
+
+export async function connected(
+  options: NamespaceOptions,
+  terminal: Terminal,
+  task: (context: Context) => Promise<void>,
+): Promise<void> {
+  const { env, signal } = terminal.surroundings;
+  const { Connection } = await import('../connection/connection.js');
+  const connection = new Connection({
+    connection: await sourceOf(options, env),
+    operationTimeoutMs: options.timeout * 1000,
+  });
+  const report: Context['report'] = (result, forPeople) =>
+    options.json ? terminal.json(result) : forPeople();
+  try {
+    await task({ connection, terminal, signal, report });
+  } finally {
+    await connection.close();
+  }
+}
+
+async function sourceOf(options: NamespaceOptions, env: Surroundings['env']): Promise<ConnectionSource> {
+  const route = {
+    webSocketOptions: options.webSockets ? { webSocket: (await import('ws')).WebSocket as never } : undefined,
+    customEndpointAddress: options.customEndpoint,
+  };
+  const connectionString = env.SERVICE_BUS_CONNECTION_STRING?.trim();
+  if (connectionString && options.namespace === undefined) return { connectionString, ...route };
+  const namespace = options.namespace ?? env.SERVICE_BUS_NAMESPACE?.trim();
+  if (namespace) return { namespace, ...route };
+  throw new Error(
+    'No namespace is set. Set SERVICE_BUS_CONNECTION_STRING or SERVICE_BUS_NAMESPACE, or pass --namespace.',
+  );
+}

@@ -1,0 +1,74 @@
+import { createReadStream } from 'node:fs';
+import { addAbortSignal, type Readable } from 'node:stream';
+import { formatOf } from '../../message/content-type.js';
+import type { PropertyValue } from '../../message/message.js';
+import { Senders } from '../../sending/senders.js';
+import type { Context } from '../namespace.js';
+
+export interface SendOptions {
+  file?: string;
+  pattern?: string;
+  sessionId?: string;
+  messageId?: string;
+  correlationId?: string;
+  contentType: string;
+  property?: [string, PropertyValue][];
+  delay?: number;
+}
+
+const LARGEST_MESSAGE_MB = 100;
+
+export async function send(
+  context: Context,
+  entity: string,
+  argument: string | undefined,
+  { file, property, delay, pattern, sessionId, messageId, correlationId, contentType }: SendOptions,
+): Promise<void> {
+  const { connection, terminal, signal } = context;
+  const bytes =
+    file === undefined
+      ? Buffer.from(argument ?? '')
+      : await readAll(
+          addAbortSignal(signal, file === '-' ? terminal.surroundings.stdin : createReadStream(file)),
+        );
+
+  const senders = new Senders(connection);
+  const sender = senders.create({ queue: entity, sendTimeoutMs: connection.operationTimeoutMs });
+  const message = sender.encode({
+    ...{ pattern, sessionId, messageId, correlationId, contentType },
+    body: formatOf(contentType).kind === 'json' ? checkedJson(bytes, contentType) : bytes,
+    applicationProperties: property && Object.fromEntries(property),
+    scheduledEnqueueTimeUtc: delay === undefined ? undefined : new Date(Date.now() + delay),
+  });
+  await sender.sendEncoded(message, { abortSignal: signal }).finally(() => senders.close());
+  context.report({ entity, messageId: message.messageId }, () =>
+    terminal.print(`Sent ${message.messageId} to ${entity}.`),
+  );
+}
+
+async function readAll(stream: Readable): Promise<Buffer> {
+  const chunks: Buffer[] = [];
+  let size = 0;
+  for await (const chunk of stream) {
+    if ((size += chunk.length) > LARGEST_MESSAGE_MB * 2 ** 20) {
+      throw new Error(`The body is over ${LARGEST_MESSAGE_MB} MB, which no tier of Service Bus takes.`);
+    }
+    chunks.push(chunk);
+  }
+  return Buffer.concat(chunks);
+}
+
+/** The text as it was typed, less a byte order mark. Writing it anew would round large numbers. */
+function checkedJson(bytes: Buffer, contentType: string): Buffer {
+  const { charset } = formatOf(contentType);
+  try {
+    const text = new TextDecoder(charset, { fatal: true }).decode(bytes);
+    JSON.parse(text);
+    return /^utf-?8$/i.test(charset) ? Buffer.from(text) : bytes;
+  } catch (cause) {
+    throw new Error(
+      `The body is not JSON in ${charset}: ${(cause as Error).message}. To send it as it is, pass --content-type.`,
+      { cause },
+    );
+  }
+}
