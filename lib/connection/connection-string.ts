@@ -25,17 +25,19 @@ export function unwrapPasted(text: string): string {
  * These errors name keys only.
  */
 export function parseConnectionString(text: string): ConnectionStringParts {
+  if (unwrapPasted(text) === '') throw problem('is empty');
+  if (!text.includes('=')) throw problem('has no Endpoint. If it is a host name, pass { namespace } instead');
   const parts: Partial<ConnectionStringParts> = {};
   for (const [index, pair] of text.split(';').map(unwrapPasted).entries()) {
     if (pair === '') continue;
     const equals = pair.indexOf('=');
     if (equals < 1) throw problem(`has no "=" in part ${index + 1}`);
-    const name = pair.slice(0, equals).trim().toLowerCase();
+    const name = unwrapPasted(pair.slice(0, equals)).toLowerCase();
     const key = KEYS.find((known) => known.toLowerCase() === name);
-    if (!key) continue;
-
     const value = unwrapPasted(pair.slice(equals + 1));
-    if (/[\r\n]/.test(value)) throw problem(`has a line break inside ${key}`);
+    if (/[\r\n]/.test(value)) throw problem(`has a line break inside ${key ?? `part ${index + 1}`}`);
+    if (!key) continue;
+    if (key !== 'SharedAccessSignature' && /\s/.test(value)) throw problem(`has a space inside ${key}`);
     if (parts[key] !== undefined && parts[key] !== value) throw problem(`sets ${key} twice`);
     if (value !== '') parts[key] = value;
   }

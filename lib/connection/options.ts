@@ -10,10 +10,15 @@ import { milliseconds, objectWith, validate } from './validate.js';
 /** How the socket reaches the namespace, under the SDK's names. */
 export type RouteOptions = Pick<ServiceBusClientOptions, 'webSocketOptions' | 'customEndpointAddress'>;
 
+export interface ManagementOptions {
+  /** `host:port` of the management API, where it is not the namespace's own, as with Microsoft's emulator. */
+  managementEndpoint?: string;
+}
+
 export type ConnectionSource =
   | string
-  | ({ connectionString: string } & RouteOptions)
-  | ({ namespace: string; credential?: Credential } & RouteOptions)
+  | ({ connectionString: string } & RouteOptions & ManagementOptions)
+  | ({ namespace: string; credential?: Credential } & RouteOptions & ManagementOptions)
   | ServiceBusClient;
 
 export interface ConnectionOptions {
@@ -32,8 +37,8 @@ export const connectionShape = {
 };
 
 export type Access =
-  | { kind: 'connectionString'; parts: ConnectionStringParts; route: RouteOptions }
-  | { kind: 'credential'; host: string; credential: Credential; route: RouteOptions }
+  | { kind: 'connectionString'; parts: ConnectionStringParts; route: RouteOptions; managementHost?: string }
+  | { kind: 'credential'; host: string; credential: Credential; route: RouteOptions; managementHost?: string }
   | { kind: 'client'; client: ServiceBusClient };
 
 const credential = z.union(
@@ -48,6 +53,7 @@ const credential = z.union(
 const route = {
   webSocketOptions: z.custom<RouteOptions['webSocketOptions']>().optional(),
   customEndpointAddress: z.url().optional(),
+  managementEndpoint: z.string().optional(),
 };
 const byString = z.strictObject({ connectionString: z.string(), ...route });
 const byNamespace = z.strictObject({ namespace: z.string(), credential: credential.optional(), ...route });
@@ -62,11 +68,16 @@ export function resolveAccess(source: ConnectionSource | undefined): Access {
   }
   if ('createSender' in source) return { kind: 'client', client: source };
   if ('connectionString' in source) {
-    const { connectionString, ...route } = validate(byString, source, '"connection"');
-    return { kind: 'connectionString', parts: parseConnectionString(connectionString), route };
+    const { connectionString, managementEndpoint, ...route } = validate(byString, source, '"connection"');
+    return {
+      kind: 'connectionString',
+      parts: parseConnectionString(connectionString),
+      route,
+      managementHost: managementHostOf(managementEndpoint),
+    };
   }
 
-  const { namespace, webSocketOptions, customEndpointAddress } = validate(
+  const { namespace, webSocketOptions, customEndpointAddress, managementEndpoint } = validate(
     byNamespace,
     source,
     '"connection"',
@@ -79,7 +90,12 @@ export function resolveAccess(source: ConnectionSource | undefined): Access {
     host: /[.:]|^localhost$/.test(host) ? host : `${host}.servicebus.windows.net`,
     credential: 'getToken' in given ? new CachingCredential(given) : given,
     route: { webSocketOptions, customEndpointAddress },
+    managementHost: managementHostOf(managementEndpoint),
   };
+}
+
+function managementHostOf(endpoint: string | undefined): string | undefined {
+  return endpoint === undefined ? undefined : hostOf(endpoint, '"managementEndpoint"');
 }
 
 function fromEnvironment(): ConnectionSource {

@@ -2,7 +2,7 @@ import { once, setMaxListeners } from 'node:events';
 import type { ServiceBusMessage, ServiceBusSender } from '@azure/service-bus';
 import type Long from 'long';
 import type { AmqpConnection } from './amqp-connection.js';
-import { BrokerUnavailableError } from './errors.js';
+import { BrokerUnavailableError, MessageTooLargeError } from './errors.js';
 import { onSenderDetach, senderLinkOf } from './sdk-internals.js';
 import { ignore } from './timing.js';
 import { translateError } from './translate-error.js';
@@ -11,6 +11,12 @@ import { translateError } from './translate-error.js';
 const MAX_BATCH_BYTES = 1024 * 1024;
 // The slowest upload that is not taken for a silent connection.
 const BYTES_PER_MS = 100;
+
+/** Whether the broker refused a transfer, or ended the link, over a size. */
+export function isAboutSize(error: unknown): boolean {
+  const { code, condition } = ((error as Error).cause ?? {}) as { code?: string; condition?: string };
+  return code === 'MessageSizeExceeded' || condition === 'amqp:link:message-size-exceeded';
+}
 
 /** One attachment for sending to a queue or topic. A lost one is replaced, not reopened. */
 export class SendLink {
@@ -49,6 +55,14 @@ export class SendLink {
 
   get isOpen(): boolean {
     return !this.life.signal.aborted;
+  }
+
+  get sizeLimit(): number {
+    return this.maxMessageBytes ?? this.maxBatchBytes;
+  }
+
+  tooLarge(bytes: number, refusal?: unknown): MessageTooLargeError {
+    return new MessageTooLargeError(this.path, bytes, this.sizeLimit, { cause: (refusal as Error)?.cause });
   }
 
   /** Several messages go as one batch, which the broker takes or refuses whole. */

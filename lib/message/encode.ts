@@ -1,7 +1,8 @@
 import { randomUUID } from 'node:crypto';
+import { isAnyArrayBuffer, isMap, isPromise, isSet } from 'node:util/types';
 import { BYTES_TYPE, JSON_TYPE, formatOf } from './content-type.js';
 import { InvalidMessageError } from './errors.js';
-import { checkFields, checkedProperties } from './limits.js';
+import { checkFields, checkHeaderSize, checkedProperties } from './limits.js';
 import type { OutgoingMessage, WireMessage } from './message.js';
 import { normalizePattern } from './pattern.js';
 
@@ -19,7 +20,7 @@ export function encodeMessage(message: OutgoingMessage): WireMessage {
   }
   const bytes = bytesIn(body);
   const contentType = fields.contentType ?? (bytes ? BYTES_TYPE : JSON_TYPE);
-  return {
+  const encoded = {
     ...fields,
     messageId: fields.messageId ?? randomUUID(),
     subject,
@@ -27,6 +28,8 @@ export function encodeMessage(message: OutgoingMessage): WireMessage {
     body: bytes ?? encodeValue(body, contentType),
     applicationProperties: applicationProperties && checkedProperties(applicationProperties),
   };
+  checkHeaderSize(encoded);
+  return encoded;
 }
 
 function bytesIn(body: unknown): Buffer | undefined {
@@ -34,7 +37,7 @@ function bytesIn(body: unknown): Buffer | undefined {
   if (ArrayBuffer.isView(body)) {
     return Buffer.from(new Uint8Array(body.buffer, body.byteOffset, body.byteLength));
   }
-  return body instanceof ArrayBuffer ? Buffer.from(body.slice(0)) : undefined;
+  return isAnyArrayBuffer(body) ? Buffer.from(new Uint8Array(body)) : undefined;
 }
 
 function encodeValue(body: unknown, contentType: string): Buffer {
@@ -47,6 +50,10 @@ function encodeValue(body: unknown, contentType: string): Buffer {
     throw new InvalidMessageError(
       `With contentType ${JSON.stringify(contentType)} the body must be a string or bytes.`,
     );
+  }
+  // JSON would make `{}` of these, and the data would be lost without a word.
+  if (isPromise(body) || isMap(body) || isSet(body) || typeof body === 'function') {
+    throw new InvalidMessageError('The body cannot be a Promise, Map, Set or function. Pass plain data.');
   }
   try {
     return Buffer.from(JSON.stringify(body ?? null));

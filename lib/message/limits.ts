@@ -23,7 +23,8 @@ const RULES: Record<keyof Fields, Rule> = {
   partitionKey: id,
   replyToSessionId: id,
   correlationId: text,
-  contentType: text,
+  // An AMQP symbol, which the SDK would garble otherwise.
+  contentType: [(value) => typeof value === 'string' && /^[ -~]+$/.test(value), 'ASCII text, not empty'],
   subject: text,
   to: text,
   replyTo: text,
@@ -62,47 +63,72 @@ export function checkedProperties(properties: Record<string, unknown>): Record<s
     throw new InvalidMessageError('"applicationProperties" must be a plain object.');
   }
   const entries = Object.entries(properties).filter(([, value]) => value !== undefined);
-  let total = 0;
-  for (const [name, value] of entries) {
+  for (const entry of entries) {
+    const [name, value] = entry;
     if (!isPropertyValue(value)) {
       throw new InvalidMessageError(
-        `The property ${JSON.stringify(name)} must be a string, a finite number, a boolean, a valid Date or null.`,
+        `The property ${JSON.stringify(name)} must be a string, a number within ±2^53, a boolean, a valid Date or null.`,
       );
     }
-    const size = sizeOf(name) + sizeOf(value);
-    if (size > MAX_PROPERTY_BYTES) {
-      throw new InvalidMessageError(
-        `The property ${JSON.stringify(name.slice(0, 100))} takes ${size} bytes; the limit is ${MAX_PROPERTY_BYTES}.`,
-      );
-    }
-    total += size;
-  }
-  if (total > MAX_HEADER_BYTES) {
-    throw new InvalidMessageError(
-      `"applicationProperties" take ${total} bytes; the limit is ${MAX_HEADER_BYTES}.`,
-    );
+    if (isDate(value)) entry[1] = new Date(value);
   }
   return Object.fromEntries(entries) as Record<string, PropertyValue>;
 }
 
 function isPropertyValue(value: unknown): value is PropertyValue {
-  if (typeof value === 'number') return Number.isFinite(value);
+  // The SDK writes every whole number as a 64-bit integer, and garbles those that do not fit.
+  if (typeof value === 'number') return Math.abs(value) <= Number.MAX_SAFE_INTEGER;
   return typeof value === 'string' || typeof value === 'boolean' || value === null || isValidDate(value);
 }
 
-function sizeOf(value: unknown): number {
-  return typeof value === 'string' ? Buffer.byteLength(value) + 5 : 9;
-}
-
+// What AMQP adds to a value at most: its type and length, or the whole of a number.
+const VALUE_FRAMING_BYTES = 9;
 // AMQP's section framing, and room for the trace property that the SDK may add.
 const FRAMING_BYTES = 160;
 
+function textBytesOf(value: unknown): number {
+  return typeof value === 'string' ? Buffer.byteLength(value) : 0;
+}
+
+function sizeOf(value: unknown): number {
+  return textBytesOf(value) + VALUE_FRAMING_BYTES;
+}
+
+function sumOver(message: WireMessage, measure: (value: unknown) => number): number {
+  let sum = 0;
+  for (const value of Object.values(message)) sum += measure(value);
+  for (const [name, value] of Object.entries(message.applicationProperties ?? {})) {
+    sum += measure(name) + measure(value);
+  }
+  return sum;
+}
+
 /** An upper estimate of what a message takes on the wire beside its body. */
 export function headerSizeOf(message: WireMessage): number {
-  let size = FRAMING_BYTES;
-  for (const value of Object.values(message)) size += sizeOf(value);
-  for (const [name, value] of Object.entries(message.applicationProperties ?? {})) {
-    size += sizeOf(name) + sizeOf(value);
+  return FRAMING_BYTES + sumOver(message, sizeOf);
+}
+
+/** A lower estimate of what a whole message takes on the wire. */
+export function leastSizeOf(message: WireMessage): number {
+  return message.body.length + sumOver(message, textBytesOf);
+}
+
+export function checkHeaderSize(message: WireMessage): void {
+  const total = headerSizeOf(message);
+  if (total <= MAX_PROPERTY_BYTES) return;
+  for (const [name, value] of [
+    ...Object.entries(message),
+    ...Object.entries(message.applicationProperties ?? {}),
+  ]) {
+    const size = textBytesOf(name) + sizeOf(value);
+    if (size <= MAX_PROPERTY_BYTES) continue;
+    throw new InvalidMessageError(
+      `${JSON.stringify(name.slice(0, 100))} takes ${size} bytes; the limit for a field or property is ${MAX_PROPERTY_BYTES}.`,
+    );
   }
-  return size;
+  if (total > MAX_HEADER_BYTES) {
+    throw new InvalidMessageError(
+      `The fields and "applicationProperties" take about ${total} bytes; the limit is ${MAX_HEADER_BYTES}.`,
+    );
+  }
 }

@@ -4,6 +4,9 @@ import type { Pattern } from './message.js';
 // Past these, Nest puts a placeholder in the route, and different patterns would become one.
 const MAX_DEPTH = 5;
 const MAX_KEYS = 20;
+const MAX_TOTAL_KEYS = 100;
+const MAX_KEY_LENGTH = 256;
+const MAX_VALUE_LENGTH = 4096;
 
 /** The text that Nest routes by: a string as it is, an object as JSON with sorted keys. */
 export function normalizePattern(pattern: Pattern): string {
@@ -11,24 +14,32 @@ export function normalizePattern(pattern: Pattern): string {
   if (typeof pattern !== 'object' || pattern === null) {
     throw new InvalidMessageError('A pattern must be a string, a number or an object.');
   }
-  return spell(pattern, 0);
+  return spell(pattern, 0, { keys: MAX_TOTAL_KEYS });
 }
 
-function spell(value: unknown, depth: number): string {
-  if (typeof value === 'string') return quote(value);
+function spell(value: unknown, depth: number, left: { keys: number }): string {
+  if (typeof value === 'string') return quote(value, MAX_VALUE_LENGTH);
   if (typeof value !== 'object' || value === null) return String(value);
 
   const entries = Object.entries(value);
-  if (depth > MAX_DEPTH || entries.length > MAX_KEYS) {
+  left.keys -= entries.length;
+  if (depth > MAX_DEPTH || entries.length > MAX_KEYS || left.keys < 0) {
     throw new InvalidMessageError(
-      `An object pattern may nest ${MAX_DEPTH} levels deep and have ${MAX_KEYS} keys per object.`,
+      `An object pattern may nest ${MAX_DEPTH} levels deep and have ${MAX_KEYS} keys per object, ${MAX_TOTAL_KEYS} in all.`,
     );
   }
-  entries.sort(([a], [b]) => compareKeys(a, b));
-  return `{${entries.map(([key, item]) => `${quote(key)}:${spell(item, depth + 1)}`).join(',')}}`;
+  const parts = entries
+    .map(([key, item]) => ({ key, text: `${quote(key, MAX_KEY_LENGTH)}:${spell(item, depth + 1, left)}` }))
+    .sort((a, b) => compareKeys(a.key, b.key));
+  return `{${parts.map(({ text }) => text).join(',')}}`;
 }
 
-function quote(text: string): string {
+function quote(text: string, maxLength: number): string {
+  if (text.length > maxLength) {
+    throw new InvalidMessageError(
+      `In an object pattern a key may have ${MAX_KEY_LENGTH} characters, and a value ${MAX_VALUE_LENGTH}.`,
+    );
+  }
   return `"${text.replace(/["\\]/g, '\\$&')}"`;
 }
 

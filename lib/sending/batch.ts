@@ -1,4 +1,4 @@
-import { headerSizeOf } from '../message/limits.js';
+import { headerSizeOf, leastSizeOf } from '../message/limits.js';
 import type { WireMessage } from '../message/message.js';
 
 // The service takes 4,500, but a throttled Standard namespace admits only 1,000 messages a second.
@@ -11,6 +11,11 @@ export interface Sized {
 
 export function sizeOf(message: WireMessage): number {
   return message.body.length + headerSizeOf(message);
+}
+
+/** For sure. One within a few hundred bytes of the limit is left to the broker. */
+export function exceeds({ message, bytes }: Sized, limit = Infinity): boolean {
+  return bytes > limit && leastSizeOf(message) > limit;
 }
 
 /** Messages that must keep their order, and that alone may share a batch. Empty for those with no key. */

@@ -1,105 +1,115 @@
 import { MessageTooLargeError } from '../connection/errors.js';
 import { Conditions } from '../connection/timing.js';
 import type { WireMessage } from '../message/message.js';
-import { laneKeyOf } from './batch.js';
+import { laneKeyOf, sizeOf } from './batch.js';
+import type { Sized } from './batch.js';
 import { PartialSendError } from './errors.js';
 import type { SendFailure } from './errors.js';
 import type { Parcel } from './lanes.js';
 import type { SendQueue } from './send-queue.js';
 
-// What one call keeps unconfirmed: enough to fill the link, and little enough to leave room for others.
+// One call's share of the queue: enough to fill the link, and little enough to leave room for others.
 const WINDOW_MESSAGES = 10_000;
 const WINDOW_BYTES = 32 * 1024 * 1024;
 
 /** One call that sends many messages. A failure never lets a later message of the same session through. */
 export class BulkSend {
-  private readonly pending = new Map<Parcel, number>();
+  private readonly pendingByLane = new Map<string, Set<Parcel>>();
+  private pending = 0;
   private pendingBytes = 0;
   private taken = 0;
-  private stopped = false;
+  /** No more messages will be taken. */
+  private ended = false;
   private readonly failures: SendFailure[] = [];
   private readonly brokenLanes = new Map<string, unknown>();
   private readonly conditions = new Conditions();
 
   constructor(private readonly queue: SendQueue) {}
 
-  async run(
-    messages: Iterable<WireMessage> | AsyncIterable<WireMessage>,
-    signal?: AbortSignal,
-  ): Promise<void> {
-    const abort = (): void => {
-      this.stopped = true;
-      for (const parcel of this.pending.keys()) this.queue.finish(parcel, signal?.reason);
-    };
-    signal?.addEventListener('abort', abort);
-    try {
-      await this.feed(messages, signal);
-    } catch (error) {
-      this.failures.push({ index: this.taken, error });
-    }
-    await this.conditions.until(() => this.pending.size === 0);
-    signal?.removeEventListener('abort', abort);
+  async run(messages: Iterable<WireMessage> | AsyncIterable<WireMessage>): Promise<void> {
+    if (Symbol.iterator in messages) this.takeAll(messages);
+    // Not awaited, because a failure must not wait for a source that has nothing to give.
+    else void this.read(messages).catch((error) => this.end(error ?? new Error('The source failed.')));
+    await this.conditions.until(() => this.ended && this.pending === 0);
     if (this.failures.length > 0) throw this.error();
   }
 
-  private async feed(
-    messages: Iterable<WireMessage> | AsyncIterable<WireMessage>,
-    signal: AbortSignal | undefined,
-  ): Promise<void> {
-    // An array joins the queue in this very tick, ahead of whatever the caller sends next.
-    if (Symbol.iterator in messages) {
-      for (const message of messages) {
-        if (this.isFull) await this.conditions.until(() => !this.isFull);
-        if (!this.take(message, signal)) return;
-      }
-      return;
+  abort(reason: unknown): void {
+    if (this.pending === 0) return this.end(reason);
+    for (const parcels of this.pendingByLane.values()) {
+      for (const parcel of parcels) this.queue.finish(parcel, reason);
     }
+  }
+
+  /** An array joins the queue whole and in this very tick, ahead of whatever the caller sends next. */
+  private takeAll(messages: Iterable<WireMessage>): void {
+    for (const message of messages) {
+      const bytes = sizeOf(message);
+      if (this.taken === 0) this.queue.checkRoomFor(bytes);
+      this.take({ message, bytes });
+    }
+    this.end();
+  }
+
+  private async read(messages: AsyncIterable<WireMessage>): Promise<void> {
     for await (const message of messages) {
-      if (!this.take(message, signal)) return;
+      const bytes = sizeOf(message);
+      while (!this.ended && !this.queue.hasRoomFor(bytes)) await this.queue.untilRoomFor(bytes);
+      if (this.ended) return;
+      this.queue.checkRoomFor(bytes);
+      this.take({ message, bytes });
       if (this.isFull) await this.conditions.until(() => !this.isFull);
+      if (this.ended) return;
     }
+    this.end();
   }
 
   private get isFull(): boolean {
     const { maxQueuedMessages, maxQueuedBytes } = this.queue.settings;
     return (
-      this.pending.size >= Math.min(WINDOW_MESSAGES, maxQueuedMessages / 2) ||
+      this.pending >= Math.min(WINDOW_MESSAGES, maxQueuedMessages / 2) ||
       this.pendingBytes >= Math.min(WINDOW_BYTES, maxQueuedBytes / 4)
     );
   }
 
-  private take(message: WireMessage, signal: AbortSignal | undefined): boolean {
-    if (this.stopped && this.failures.length > 0) return false;
-    signal?.throwIfAborted();
-    const laneKey = laneKeyOf(message);
+  private take(sized: Sized): void {
+    const index = this.taken++;
+    const laneKey = laneKeyOf(sized.message);
     if (this.brokenLanes.has(laneKey)) {
-      this.failures.push({ index: this.taken++, error: this.brokenLanes.get(laneKey) });
-      return true;
+      this.failures.push({ index, error: this.brokenLanes.get(laneKey) });
+      return;
     }
-    const parcel = this.queue.add(message, (error) => this.onDone(parcel, error));
-    this.pending.set(parcel, this.taken++);
-    this.pendingBytes += parcel.bytes;
-    return true;
+    const lane = this.pendingByLane.get(laneKey) ?? new Set();
+    this.pendingByLane.set(laneKey, lane);
+    const onDone = (error: unknown): void => {
+      lane.delete(parcel);
+      if (lane.size === 0) this.pendingByLane.delete(laneKey);
+      this.pending--;
+      this.pendingBytes -= sized.bytes;
+      if (error !== undefined) this.fail({ index, error }, laneKey);
+      this.conditions.changed();
+    };
+    // The rest of a long array is not counted, or it would shut other callers out.
+    const parcel = this.queue.admit(sized, onDone, !this.isFull);
+    lane.add(parcel);
+    this.pending++;
+    this.pendingBytes += sized.bytes;
   }
 
-  private onDone(parcel: Parcel, error: unknown): void {
-    const index = this.pending.get(parcel) as number;
-    this.pending.delete(parcel);
-    this.pendingBytes -= parcel.bytes;
-    if (error !== undefined) {
-      this.failures.push({ index, error });
-      this.stopped ||= !(error instanceof MessageTooLargeError);
-      this.breakLane(laneKeyOf(parcel.message), error);
-    }
-    this.conditions.changed();
-  }
-
-  private breakLane(laneKey: string, error: unknown): void {
+  private fail(failure: SendFailure, laneKey: string): void {
+    this.failures.push(failure);
+    this.ended ||= !(failure.error instanceof MessageTooLargeError);
     if (laneKey === '' || this.brokenLanes.has(laneKey)) return;
-    this.brokenLanes.set(laneKey, error);
-    for (const parcel of this.pending.keys()) {
-      if (laneKeyOf(parcel.message) === laneKey) this.queue.finish(parcel, error);
-    }
+    this.brokenLanes.set(laneKey, failure.error);
+    for (const parcel of this.pendingByLane.get(laneKey) ?? []) this.queue.finish(parcel, failure.error);
+  }
+
+  /** An error here is about the message that would have come next. */
+  private end(error?: unknown): void {
+    if (this.ended) return;
+    this.ended = true;
+    if (error !== undefined) this.failures.push({ index: this.taken, error });
+    this.conditions.changed();
   }
 
   private error(): unknown {

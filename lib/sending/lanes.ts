@@ -2,8 +2,12 @@ import type { Sized } from './batch.js';
 
 /** A message on its way out, and the caller who waits for it. */
 export interface Parcel extends Sized {
-  /** On the monotonic clock. Past it, an outage fails the message. */
-  deadline: number;
+  /** On the monotonic clock, like the next. */
+  queuedAt: number;
+  /** When a transfer of it first failed for a reason other than throttling. */
+  failingSince: number;
+  /** Whether it counts toward the queue's limits. */
+  counted: boolean;
   /** Set after the broker refused a batch that held it. */
   alone: boolean;
   /** Sent, failed or withdrawn. */

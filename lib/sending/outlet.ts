@@ -3,12 +3,17 @@ import { ClosedError } from '../connection/errors.js';
 import { SendLink } from '../connection/send-link.js';
 import { ignore } from '../connection/timing.js';
 
+// The SDK fails requests beyond 2,048 at once, and each would use up its timeout in the SDK's own queue.
+const MAX_REQUESTS = 64;
+
 /** The link to one queue or topic: opened on demand, and again after a loss. */
 export class Outlet {
   private readonly channel: Channel;
   private link?: SendLink;
   private opening?: Promise<SendLink>;
   private closed = false;
+  private requests = 0;
+  private readonly waiting = new Set<() => void>();
 
   constructor(
     connection: Connection,
@@ -28,6 +33,21 @@ export class Outlet {
       .then((link) => (this.link = link))
       .finally(() => (this.opening = undefined));
     return this.opening;
+  }
+
+  /** Runs a request that cannot be batched, such as scheduling, when its turn comes. */
+  async inTurn<Result>(request: (link: SendLink) => Promise<Result>): Promise<Result> {
+    // All that wait share one attempt to open, and so one failure.
+    const link = await this.open();
+    if (this.requests < MAX_REQUESTS) this.requests++;
+    else await new Promise<void>((resolve) => this.waiting.add(resolve));
+    try {
+      return await request(link);
+    } finally {
+      const [next] = this.waiting;
+      if (this.waiting.delete(next)) next();
+      else this.requests--;
+    }
   }
 
   async close(): Promise<void> {

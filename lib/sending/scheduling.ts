@@ -1,13 +1,14 @@
 import Long from 'long';
 import { z } from 'zod';
-import { ConfigurationError, MessageTooLargeError } from '../connection/errors.js';
+import { ConfigurationError } from '../connection/errors.js';
 import { retryWhileUnavailable } from '../connection/retry.js';
+import { isAboutSize } from '../connection/send-link.js';
 import type { SendLink } from '../connection/send-link.js';
 import { validate } from '../connection/validate.js';
 import { InvalidMessageError } from '../message/errors.js';
 import { isValidDate } from '../message/limits.js';
 import type { WireMessage } from '../message/message.js';
-import { sizeOf } from './batch.js';
+import { exceeds, sizeOf } from './batch.js';
 import type { SendQueue } from './send-queue.js';
 
 /** Cancels a scheduled message. It is plain data, and survives JSON. */
@@ -27,10 +28,11 @@ export async function schedule(
 ): Promise<ScheduleTicket> {
   if (!isValidDate(at)) throw new InvalidMessageError('The time of a schedule must be a valid Date.');
   const bytes = sizeOf(message);
-  const [sequenceNumber] = await overLink(queue, signal, (link) => {
-    const limit = link.maxMessageBytes ?? Infinity;
-    if (message.body.length > limit) throw new MessageTooLargeError(link.path, bytes, limit);
-    return link.schedule([message], at, bytes);
+  const [sequenceNumber] = await overLink(queue, bytes, signal, (link) => {
+    if (exceeds({ message, bytes }, link.maxMessageBytes)) throw link.tooLarge(bytes);
+    return link.schedule([message], at, bytes).catch((error) => {
+      throw isAboutSize(error) ? link.tooLarge(bytes, error) : error;
+    });
   });
   return { entityPath: queue.outlet.path, sequenceNumber: sequenceNumber.toString() };
 }
@@ -47,20 +49,28 @@ export async function cancelScheduled(
       `This ticket is for ${JSON.stringify(entityPath)}, not for ${JSON.stringify(queue.outlet.path)}.`,
     );
   }
-  await overLink(queue, signal, (link) => link.cancelScheduled([Long.fromString(sequenceNumber)]));
+  await overLink(queue, 0, signal, (link) => link.cancelScheduled([Long.fromString(sequenceNumber)]));
 }
 
-export function overLink<Result>(
+/** Bounded like sends, and awaited by `close()`. */
+function overLink<Result>(
+  queue: SendQueue,
+  bytes: number,
+  signal: AbortSignal | undefined,
+  operation: (link: SendLink) => Promise<Result>,
+): Promise<Result> {
+  return queue.include(bytes, () => retrying(queue, signal, operation));
+}
+
+export function retrying<Result>(
   { outlet, settings }: SendQueue,
   signal: AbortSignal | undefined,
   operation: (link: SendLink) => Promise<Result>,
 ): Promise<Result> {
-  const attempt = async (): Promise<Result> => {
-    const link = await outlet.open();
-    signal?.throwIfAborted();
-    return operation(link);
-  };
-  return retryWhileUnavailable(attempt, settings.sendTimeoutMs, signal).catch((error) => {
-    throw signal?.aborted ? signal.reason : error;
-  });
+  const attempt = (): Promise<Result> =>
+    outlet.inTurn((link) => {
+      signal?.throwIfAborted();
+      return operation(link);
+    });
+  return retryWhileUnavailable(attempt, settings.sendTimeoutMs, signal);
 }

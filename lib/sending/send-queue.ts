@@ -1,10 +1,12 @@
-import { BrokerRefusedError, ClosedError, MessageTooLargeError } from '../connection/errors.js';
+import { BrokerRefusedError, ClosedError, UnauthorizedError } from '../connection/errors.js';
 import { pauseAfterFailure } from '../connection/retry.js';
+import { isAboutSize } from '../connection/send-link.js';
 import type { SendLink } from '../connection/send-link.js';
 import { Conditions, endsWithin } from '../connection/timing.js';
 import { isTransient, sdkCodeOf } from '../connection/translate-error.js';
 import type { WireMessage } from '../message/message.js';
-import { BatchMeter, laneKeyOf, sizeOf } from './batch.js';
+import { BatchMeter, exceeds, laneKeyOf, sizeOf } from './batch.js';
+import type { Sized } from './batch.js';
 import { SendQueueFullError } from './errors.js';
 import { Lanes } from './lanes.js';
 import type { Lane, Parcel } from './lanes.js';
@@ -18,12 +20,15 @@ const MAX_TRANSFERS = 64;
 export class SendQueue {
   private readonly lanes = new Lanes();
   private readonly conditions = new Conditions();
+  private unfinished = 0;
+  /** Those of them that count toward the limits. */
   private queued = 0;
   private queuedBytes = 0;
   private transfers = 0;
   /** Drops to one after a failure, and grows back with each success. */
   private maxTransfers = MAX_TRANSFERS;
   private failures = 0;
+  private acceptedAt = -Infinity;
   /** Set while a flush is already due: next turn, after a pause, or when the link has opened. */
   private flushDue = false;
   private pause?: NodeJS.Timeout;
@@ -37,29 +42,49 @@ export class SendQueue {
   ) {}
 
   get isIdle(): boolean {
-    return this.queued === 0;
+    return this.unfinished === 0;
   }
 
   /** `onDone` is called once, when the broker has accepted the message or it has failed. */
   add(message: WireMessage, onDone: Parcel['onDone']): Parcel {
-    const { sendTimeoutMs, maxQueuedMessages, maxQueuedBytes } = this.settings;
     const bytes = sizeOf(message);
+    this.checkRoomFor(bytes);
+    return this.admit({ message, bytes }, onDone, true);
+  }
+
+  checkRoomFor(bytes: number): void {
     if (this.closing) throw this.closedError();
-    if (this.queued >= maxQueuedMessages || (this.queued > 0 && this.queuedBytes + bytes > maxQueuedBytes)) {
-      throw new SendQueueFullError(
-        `${this.queued} messages (${this.queuedBytes} bytes) are waiting for ${JSON.stringify(this.outlet.path)}. Await your sends, or raise maxQueuedMessages or maxQueuedBytes.`,
-      );
-    }
+    if (this.hasRoomFor(bytes)) return;
+    throw new SendQueueFullError(
+      `${this.queued} messages (${this.queuedBytes} bytes) are waiting for ${JSON.stringify(this.outlet.path)}. Await your sends, or raise maxQueuedMessages or maxQueuedBytes.`,
+    );
+  }
+
+  hasRoomFor(bytes: number): boolean {
+    const { maxQueuedMessages, maxQueuedBytes } = this.settings;
+    return (
+      this.queued === 0 || (this.queued < maxQueuedMessages && this.queuedBytes + bytes <= maxQueuedBytes)
+    );
+  }
+
+  untilRoomFor(bytes: number): Promise<void> {
+    return this.conditions.until(() => this.hasRoomFor(bytes));
+  }
+
+  /** Like `add()`, for a caller that has checked for room. */
+  admit({ message, bytes }: Sized, onDone: Parcel['onDone'], counted: boolean): Parcel {
+    const queuedAt = performance.now();
     const parcel = {
       message,
       bytes,
       onDone,
-      deadline: performance.now() + sendTimeoutMs,
+      counted,
+      queuedAt,
+      failingSince: Infinity,
       alone: false,
       done: false,
     };
-    this.queued++;
-    this.queuedBytes += bytes;
+    this.count(parcel, 1);
     this.lanes.add(laneKeyOf(message), parcel);
     this.flushSoon();
     return parcel;
@@ -69,10 +94,21 @@ export class SendQueue {
   finish(parcel: Parcel, error?: unknown): void {
     if (parcel.done) return;
     parcel.done = true;
-    this.queued--;
-    this.queuedBytes -= parcel.bytes;
+    this.count(parcel, -1);
     parcel.onDone(error);
     this.conditions.changed();
+  }
+
+  /** Counts work that does not pass through the lanes, so that it is bounded and closing waits for it. */
+  async include<Result>(bytes: number, work: () => Promise<Result>): Promise<Result> {
+    this.checkRoomFor(bytes);
+    this.count({ bytes, counted: true }, 1);
+    try {
+      return await work();
+    } finally {
+      this.count({ bytes, counted: true }, -1);
+      this.conditions.changed();
+    }
   }
 
   /** Sends what waits, for as long as a send may take. */
@@ -82,10 +118,18 @@ export class SendQueue {
         this.settings.sendTimeoutMs,
         this.conditions.until(() => this.isIdle),
       );
-      this.failWaiting(this.closedError(), Infinity);
+      this.failWaiting(this.closedError());
       clearTimeout(this.pause);
+      this.pause = undefined;
     })();
     return this.closing;
+  }
+
+  private count({ bytes, counted }: Pick<Parcel, 'bytes' | 'counted'>, step: 1 | -1): void {
+    this.unfinished += step;
+    if (!counted) return;
+    this.queued += step;
+    this.queuedBytes += step * bytes;
   }
 
   private flushSoon(): void {
@@ -115,7 +159,7 @@ export class SendQueue {
       await this.outlet.open();
     } catch (error) {
       if (isTransient(error)) this.pauseAfter(error);
-      else this.failWaiting(error, Infinity);
+      else this.failWaiting(error);
     }
     this.flush();
   }
@@ -125,9 +169,9 @@ export class SendQueue {
     const parcels: Parcel[] = [];
     for (let parcel = lane.peek(); parcel; parcel = lane.peek()) {
       // The service may end the link over such a message, and with it everyone's transfers.
-      if (parcel.message.body.length > (link.maxMessageBytes ?? Infinity)) {
+      if (exceeds(parcel, link.maxMessageBytes)) {
         if (parcels.length > 0) break;
-        this.finish(parcel, this.tooLarge(parcel, link));
+        this.finish(parcel, link.tooLarge(parcel.bytes));
         continue;
       }
       if (parcels.length > 0 && (!batching || parcel.alone || parcels[0].alone)) break;
@@ -147,6 +191,7 @@ export class SendQueue {
         bytes,
       );
       this.failures = 0;
+      this.acceptedAt = performance.now();
       this.maxTransfers = Math.min(this.maxTransfers + 1, MAX_TRANSFERS);
       for (const parcel of parcels) this.finish(parcel);
     } catch (error) {
@@ -160,8 +205,13 @@ export class SendQueue {
 
   private recover(link: SendLink, lane: Lane, parcels: Parcel[], error: unknown): void {
     const aboutMessage = error instanceof BrokerRefusedError && error.scope === 'request';
-    const tooLarge = sdkCodeOf(error) === 'MessageSizeExceeded';
-    if (isTransient(error)) {
+    const tooLarge = isAboutSize(error);
+    const mayBeTooLarge = parcels.length === 1 && parcels[0].bytes > link.sizeLimit;
+    // A link that ends takes all its transfers along: over one large message, or over a token that has expired.
+    const isBystander = !link.isOpen && (tooLarge ? !mayBeTooLarge : error instanceof UnauthorizedError);
+    if (isTransient(error) || isBystander) {
+      const failedAt = sdkCodeOf(error) === 'ServiceBusy' ? Infinity : performance.now();
+      for (const parcel of parcels) parcel.failingSince = Math.min(parcel.failingSince, failedAt);
       lane.putBack(parcels);
       this.pauseAfter(error);
     } else if (aboutMessage && parcels.length > 1) {
@@ -171,14 +221,19 @@ export class SendQueue {
       if (lane.key === '' && !tooLarge) this.batchKeyless = false;
     } else {
       for (const parcel of parcels)
-        this.finish(parcel, tooLarge ? this.tooLarge(parcel, link, error) : error);
+        this.finish(parcel, tooLarge ? link.tooLarge(parcel.bytes, error) : error);
     }
   }
 
   private pauseAfter(error: unknown): void {
     if (this.pause) return;
-    this.failWaiting(error, performance.now());
-    this.failures++;
+    // Waiting behind messages that are getting through is no outage, however long it takes.
+    const cutOff = performance.now() - this.settings.sendTimeoutMs;
+    this.failWaiting(
+      error,
+      ({ queuedAt, failingSince }) => Math.min(failingSince, Math.max(queuedAt, this.acceptedAt)) <= cutOff,
+    );
+    this.failures = this.isIdle ? 0 : this.failures + 1;
     this.maxTransfers = 1;
     if (this.isIdle) return;
     this.pause = setTimeout(() => {
@@ -187,18 +242,12 @@ export class SendQueue {
     }, pauseAfterFailure(this.failures));
   }
 
-  private failWaiting(error: unknown, dueBy: number): void {
+  private failWaiting(error: unknown, isDue: (parcel: Parcel) => boolean = () => true): void {
     for (const lane of this.lanes.all) {
-      for (let parcel = lane.peek(); parcel && parcel.deadline <= dueBy; parcel = lane.peek()) {
+      for (let parcel = lane.peek(); parcel && isDue(parcel); parcel = lane.peek())
         this.finish(parcel, error);
-      }
       this.lanes.requeue(lane);
     }
-  }
-
-  private tooLarge(parcel: Parcel, link: SendLink, error?: unknown): Error {
-    const limit = link.maxMessageBytes ?? link.maxBatchBytes;
-    return new MessageTooLargeError(link.path, parcel.bytes, limit, { cause: (error as Error)?.cause });
   }
 
   private closedError(): Error {

@@ -1,8 +1,9 @@
 import { encodeMessage } from '../message/encode.js';
 import { InvalidMessageError } from '../message/errors.js';
 import type { MessageSerializer, OutgoingMessage, WireMessage } from '../message/message.js';
+import { AbortWatch } from './abort-watch.js';
 import { BulkSend } from './bulk-send.js';
-import { cancelScheduled, overLink, schedule } from './scheduling.js';
+import { cancelScheduled, retrying, schedule } from './scheduling.js';
 import type { ScheduleTicket } from './scheduling.js';
 import type { SendQueue } from './send-queue.js';
 
@@ -13,6 +14,8 @@ export interface SendOptions {
 
 /** Sends to one queue or topic. */
 export class Sender {
+  private readonly aborts = new AbortWatch();
+
   /** @internal */
   constructor(
     private readonly queue: SendQueue,
@@ -45,16 +48,18 @@ export class Sender {
 
   /** Makes the message appear at that time. To send many without tickets, set `scheduledEnqueueTimeUtc`. */
   async schedule(message: OutgoingMessage, at: Date, options?: SendOptions): Promise<ScheduleTicket> {
-    return schedule(this.queue, this.encode(message), at, options?.abortSignal);
+    return this.aborts.race(options?.abortSignal, (signal) =>
+      schedule(this.queue, this.encode(message), at, signal),
+    );
   }
 
   cancelScheduled(ticket: ScheduleTicket, options?: SendOptions): Promise<void> {
-    return cancelScheduled(this.queue, ticket, options?.abortSignal);
+    return this.aborts.race(options?.abortSignal, (signal) => cancelScheduled(this.queue, ticket, signal));
   }
 
   /** Opens the link now, so that the first send does not wait for it. */
   open(options?: SendOptions): Promise<void> {
-    return overLink(this.queue, options?.abortSignal, async () => {});
+    return this.aborts.race(options?.abortSignal, (signal) => retrying(this.queue, signal, async () => {}));
   }
 
   /** Checks and serializes a message now, for `sendEncoded()` to send later. */
@@ -66,16 +71,23 @@ export class Sender {
     messages: WireMessage | Iterable<WireMessage> | AsyncIterable<WireMessage>,
     { abortSignal }: SendOptions = {},
   ): Promise<void> {
-    if (!('body' in messages)) return new BulkSend(this.queue).run(messages, abortSignal);
     return new Promise((resolve, reject) => {
       abortSignal?.throwIfAborted();
-      const abort = (): void => this.queue.finish(parcel, abortSignal?.reason);
-      const parcel = this.queue.add(messages, (error) => {
-        abortSignal?.removeEventListener('abort', abort);
+      const onDone = (error?: unknown): void => {
+        stopWatching();
         if (error === undefined) resolve();
         else reject(error);
-      });
-      abortSignal?.addEventListener('abort', abort);
+      };
+      let abort: (reason: unknown) => void;
+      if ('body' in messages) {
+        const parcel = this.queue.add(messages, onDone);
+        abort = (reason) => this.queue.finish(parcel, reason);
+      } else {
+        const bulk = new BulkSend(this.queue);
+        bulk.run(messages).then(onDone, onDone);
+        abort = (reason) => bulk.abort(reason);
+      }
+      const stopWatching = this.aborts.watch(abortSignal, abort);
     });
   }
 

@@ -33,7 +33,13 @@ export interface EntityOptions {
 /** One use that the application makes of an entity. Several may name the same one. */
 export type EntityNeed =
   | { use: 'send'; owner: string; kind: 'queue' | 'topic'; name: string; properties?: EntityProperties }
-  | { use: 'replies'; owner: string; queue: string }
+  | {
+      use: 'replies';
+      owner: string;
+      queue: string;
+      /** The client did not name the queue, and may never make a request. */
+      optional?: boolean;
+    }
   | { use: 'retries'; owner: string; queue: string; maxAttempts: number }
   | {
       use: 'receive';
@@ -50,6 +56,6 @@ export type EntityNeed =
       /** With its own deserializer, an endpoint's patterns need not be the messages' subjects. */
       hasDeserializer: boolean;
       properties?: EntityProperties;
-      /** By rule name; in addition to one rule per pattern. */
+      /** By rule name; beside one rule per pattern. One whose filter has a `subject` replaces that pattern's. */
       rules?: Record<string, RuleDeclaration>;
     };

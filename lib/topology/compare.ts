@@ -1,0 +1,140 @@
+import { printable } from '../connection/log.js';
+import type { FoundEntity } from './admin.js';
+import { areEquivalent, entriesOf, isForever, secondsIn, targetOf } from './properties.js';
+import type { PropertyName } from './properties.js';
+import { areSame, covers, matchesAll, matchesNothing } from './rules.js';
+import type { Rule } from './rules.js';
+import type { WantedEntity } from './wanted-entity.js';
+
+export interface Finding {
+  /** A fault would lose messages or stop receiving. */
+  severity: 'fault' | 'warning';
+  text: string;
+}
+
+export const fault = (text: string): Finding => ({ severity: 'fault', text });
+export const warning = (text: string): Finding => ({ severity: 'warning', text });
+
+const FIXED_AT_CREATION: PropertyName[] = [
+  'requiresSession',
+  'requiresDuplicateDetection',
+  'enablePartitioning',
+];
+
+export function compareEntity(wanted: WantedEntity, found: FoundEntity): Finding[] {
+  if (found.kind !== wanted.kind) {
+    return [
+      fault(`"${wanted.path}" is a ${found.kind}, but ${wanted.needs[0].owner} needs a ${wanted.kind}.`),
+    ];
+  }
+  return [...compareDeclared(wanted, found), ...checkReceiving(wanted, found)];
+}
+
+function* compareDeclared(wanted: WantedEntity, { properties }: FoundEntity): Iterable<Finding> {
+  for (const [name, declared] of entriesOf(wanted.properties)) {
+    const actual = properties[name];
+    if (areEquivalent(name, declared, actual)) continue;
+    // A partitioned entity reports the sum over its partitions.
+    if (name === 'maxSizeInMegabytes' && properties.enablePartitioning) continue;
+
+    const remedy = FIXED_AT_CREATION.includes(name)
+      ? 'That is fixed at creation: change the option, or create the entity anew and declare it alike in every app that provisions it.'
+      : 'Change the option or the entity.';
+    const text = `The ${wanted} has ${name} ${actual ?? 'unset'}, but ${wanted.ownerOf(name)} needs ${declared}. ${remedy}`;
+    yield isHarmful(name, declared, actual) ? fault(text) : warning(text);
+  }
+}
+
+function isHarmful(name: PropertyName, declared: unknown, actual: unknown): boolean {
+  if (name === 'defaultMessageTimeToLive' || name === 'autoDeleteOnIdle') {
+    return typeof actual === 'string' && secondsIn(actual) < secondsIn(declared as string);
+  }
+  if (name === 'deadLetteringOnMessageExpiration') return declared === true;
+  return name === 'requiresSession' || name === 'requiresDuplicateDetection' || name === 'forwardTo';
+}
+
+function* checkReceiving(wanted: WantedEntity, { properties }: FoundEntity): Iterable<Finding> {
+  const { status = 'Active', forwardTo, maxDeliveryCount = Infinity, defaultMessageTimeToLive } = properties;
+  const [reader] = wanted.readers;
+  if (status !== 'Active') {
+    const stopsReceiving = reader && status !== 'SendDisabled';
+    yield (stopsReceiving ? fault : warning)(`The ${wanted} has the status ${status}. Set it to Active.`);
+  }
+  if (!reader) return;
+  if (forwardTo) {
+    yield fault(
+      `The ${wanted} forwards to "${targetOf(forwardTo)}", so ${reader.owner} cannot receive from it.`,
+    );
+  }
+  if (maxDeliveryCount < (wanted.maxAttempts ?? 0)) {
+    yield warning(
+      `The ${wanted} has maxDeliveryCount ${maxDeliveryCount}, so a message gets fewer than the ${wanted.maxAttempts} attempts of retry.maxAttempts.`,
+    );
+  }
+  const dropsOnExpiry = !properties.deadLetteringOnMessageExpiration && !isForever(defaultMessageTimeToLive);
+  if (
+    dropsOnExpiry &&
+    !wanted.holdsReplies &&
+    wanted.properties.deadLetteringOnMessageExpiration === undefined
+  ) {
+    yield warning(
+      `The ${wanted} drops a message after ${defaultMessageTimeToLive}. Turn on deadLetteringOnMessageExpiration to keep it.`,
+    );
+  }
+}
+
+const isNamedAs = (a: Rule, b: Rule): boolean => a.name.toLowerCase() === b.name.toLowerCase();
+
+/** The rules to add. Beside a rule with an action, a second match would deliver each message twice. */
+export function missingRules(wanted: WantedEntity, existing: Rule[]): Rule[] {
+  const standsFor = (other: Rule, rule: Rule): boolean =>
+    isNamedAs(other, rule) ||
+    // A rule that matches all is meant to be deleted once ours are there.
+    (covers(other, rule) === 'yes' && (areSame(other, rule) || !matchesAll(other) || hasAction(other)));
+  return wanted.rules.filter((rule) => !existing.some((other) => standsFor(other, rule)));
+}
+
+function hasAction({ action }: Rule): boolean {
+  return action?.sqlExpression !== undefined;
+}
+
+/** Rules that have a wanted rule's name, but not its content. */
+export function conflictingRules(wanted: WantedEntity, existing: Rule[]): Finding[] {
+  return wanted.rules
+    .filter((rule) => existing.some((other) => isNamedAs(other, rule) && !areSame(other, rule)))
+    .map(({ name }) =>
+      fault(
+        `The rule "${name}" of the ${wanted} differs from the declared one. Update it, or declare a new name.`,
+      ),
+    );
+}
+
+export function* compareRules(wanted: WantedEntity, existing: Rule[]): Iterable<Finding> {
+  const { rules } = wanted;
+  if (rules.length === 0 && wanted.endpoints.some((endpoint) => endpoint.hasDeserializer)) {
+    if (existing.every(matchesNothing)) yield fault(`No rule of the ${wanted} lets any message in.`);
+    return;
+  }
+
+  const surplus = existing.filter(
+    (other) =>
+      !matchesNothing(other) &&
+      !rules.some((rule) => isNamedAs(other, rule) || areSame(other, rule)) &&
+      (matchesAll(other) || !rules.some((rule) => covers(other, rule) === 'yes')),
+  );
+  for (const rule of missingRules(wanted, existing)) {
+    const coverage = existing.map((other) => covers(other, rule));
+    const what =
+      rule.pattern === undefined ? `"${rule.name}"` : `for ${printable(JSON.stringify(rule.pattern))}`;
+    if (coverage.includes('yes')) continue;
+    yield coverage.includes('perhaps')
+      ? warning(`The ${wanted} has no rule ${what}. Check that its other rules let those messages in.`)
+      : fault(`The ${wanted} has no rule ${what}. Add it, or set provision: 'create'.`);
+  }
+  if (surplus.length > 0) {
+    const names = surplus.map((rule) => `"${rule.name}"${matchesAll(rule) ? ' (matches everything)' : ''}`);
+    yield warning(
+      `The ${wanted} has rules that this app does not declare: ${names.join(', ')}. Delete them once no replica needs them.`,
+    );
+  }
+}

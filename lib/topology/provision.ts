@@ -1,0 +1,178 @@
+import type { Connection } from '../connection/connection.js';
+import { BrokerRefusedError, ConfigurationError } from '../connection/errors.js';
+import type { Log } from '../connection/log.js';
+import { Admin } from './admin.js';
+import type { FoundEntity } from './admin.js';
+import { compareEntity, compareRules, conflictingRules, fault, missingRules, warning } from './compare.js';
+import type { Finding } from './compare.js';
+import type { EntityNeed, EntityProperties, ProvisionMode } from './declarations.js';
+import { plan } from './plan.js';
+import { MATCH_NOTHING } from './rules.js';
+import type { Rule } from './rules.js';
+import type { WantedEntity } from './wanted-entity.js';
+
+// Each read costs 10 of the 1,000 credits that a Standard namespace has per second.
+const READS_AT_ONCE = 4;
+// The default of retry.maxAttempts, for an entity that another app will read.
+const USUAL_ATTEMPTS = 10;
+// Room for deliveries that a crash or a lost lock uses up, so that our dead letter, with its cause, comes first.
+const SPARE_DELIVERIES = 5;
+
+/** Makes what is missing, or checks what is there. It reads everything before it makes anything. */
+export async function provision(
+  mode: ProvisionMode,
+  needs: EntityNeed[],
+  connection: Connection,
+  log: Log,
+): Promise<void> {
+  const entities = plan(needs);
+  if (entities.length === 0) return;
+  if (mode === 'create') entities.forEach(checkRulesAreKnown);
+  await new Provisioning(mode, entities, new Admin(connection), log).run();
+}
+
+function checkRulesAreKnown(wanted: WantedEntity): void {
+  if (wanted.kind !== 'subscription') return;
+  for (const { owner, hasDeserializer, rules = {} } of wanted.endpoints) {
+    if (!hasDeserializer || Object.keys(rules).length > 0) continue;
+    throw new ConfigurationError(
+      `${owner} has its own deserializer, so it must declare "rules": rules on the subject would filter its messages away. To take every message, declare { all: { filter: { sqlExpression: '1=1' } } }.`,
+    );
+  }
+}
+
+class Provisioning {
+  private readonly found = new Map<WantedEntity, FoundEntity>();
+  /** Of the existing subscriptions that the app reads. */
+  private readonly rules = new Map<WantedEntity, Rule[]>();
+
+  constructor(
+    private readonly mode: ProvisionMode,
+    private readonly entities: WantedEntity[],
+    private readonly admin: Admin,
+    private readonly log: Log,
+  ) {}
+
+  async run(): Promise<void> {
+    const findings: Finding[] = [];
+    // Subscriptions last: only an existing topic is asked for them.
+    const isBelowTopic = ({ kind }: WantedEntity): boolean => kind === 'subscription';
+    for (const group of [
+      this.entities.filter((each) => !isBelowTopic(each)),
+      this.entities.filter(isBelowTopic),
+    ]) {
+      for (let start = 0; start < group.length; start += READS_AT_ONCE) {
+        const surveys = group.slice(start, start + READS_AT_ONCE).map((wanted) => this.survey(wanted));
+        findings.push(...(await Promise.all(surveys)).flat());
+      }
+    }
+    this.report(findings);
+    if (this.mode === 'verify') return;
+
+    // One at a time: Azure refuses concurrent changes below one topic.
+    for (const wanted of this.entities) {
+      if (!this.found.has(wanted)) await this.create(wanted);
+      if (hasRules(wanted)) await this.addRules(wanted);
+    }
+  }
+
+  private async survey(wanted: WantedEntity): Promise<Finding[]> {
+    const mayExist =
+      wanted.kind !== 'subscription' || this.found.get(this.named(wanted.entity)!)?.kind === 'topic';
+    const found = mayExist && (await this.admin.find(wanted.entity, wanted.subscription));
+    if (!found) return this.mode === 'verify' ? [absenceOf(wanted)] : this.checkForwardingTargets(wanted);
+
+    this.found.set(wanted, found);
+    const findings = compareEntity(wanted, found);
+    if (!hasRules(wanted)) return wanted.isOptional ? findings.map(({ text }) => warning(text)) : findings;
+    const rules = await this.admin.rulesOf(wanted);
+    this.rules.set(wanted, rules);
+    return [
+      ...findings,
+      ...conflictingRules(wanted, rules),
+      ...(this.mode === 'verify' ? compareRules(wanted, rules) : []),
+    ];
+  }
+
+  private async checkForwardingTargets(wanted: WantedEntity): Promise<Finding[]> {
+    const findings: Finding[] = [];
+    for (const target of wanted.forwardingTargets) {
+      if (this.named(target) || (await this.admin.find(target))) continue;
+      findings.push(
+        fault(
+          `The ${wanted} is to forward to "${target}", which does not exist. Declare a sender for it, which says whether it is a queue or a topic.`,
+        ),
+      );
+    }
+    return findings;
+  }
+
+  private async create(wanted: WantedEntity): Promise<void> {
+    const properties = propertiesToCreate(wanted);
+    const [firstRule = MATCH_NOTHING] = wanted.rules;
+    let isOurs: boolean;
+    try {
+      isOurs = await this.admin.create(wanted, properties, firstRule);
+    } catch (error) {
+      if (!(error instanceof BrokerRefusedError) || !(await this.admin.isBasicTier())) throw error;
+      if (wanted.isOptional) return this.log.debug(`The Basic tier cannot have the reply ${wanted}.`);
+      throw new ConfigurationError(
+        `${error.message} The namespace is on the Basic tier, which has no topics, sessions, request-reply, duplicate detection or forwarding.`,
+        { cause: error.cause },
+      );
+    }
+    if (!isOurs) return this.report(compareEntity(wanted, await this.admin.findCreated(wanted)));
+
+    this.rules.set(wanted, [firstRule]);
+    const isGuess = wanted.kind !== 'topic' && properties.requiresSession === undefined;
+    const note = isGuess
+      ? ' It has no sessions; if its receiver needs them, declare entity.requiresSession.'
+      : '';
+    this.log.log(`Created the ${wanted}.${note}`);
+  }
+
+  /** Every replica adds all that it finds missing, so none starts on a subscription that another has only begun. */
+  private async addRules(wanted: WantedEntity): Promise<void> {
+    let rules = this.rules.get(wanted) ?? (await this.admin.rulesOf(wanted));
+    let raced = false;
+    for (const rule of missingRules(wanted, rules)) {
+      if (await this.admin.addRule(wanted, rule)) {
+        rules.push(rule);
+        this.log.log(`Added the rule "${rule.name}" to the ${wanted}.`);
+      } else raced = true;
+    }
+    if (raced) rules = await this.admin.rulesOf(wanted);
+    this.report([...conflictingRules(wanted, rules), ...compareRules(wanted, rules)]);
+  }
+
+  private named(path: string): WantedEntity | undefined {
+    return this.entities.find((wanted) => wanted.path.toLowerCase() === path.toLowerCase());
+  }
+
+  private report(findings: Finding[]): void {
+    for (const { severity, text } of findings) if (severity === 'warning') this.log.warn(text);
+    const faults = findings.filter(({ severity }) => severity === 'fault').map(({ text }) => `\n- ${text}`);
+    if (faults.length > 0)
+      throw new ConfigurationError(`The namespace does not fit this app:${faults.join('')}`);
+  }
+}
+
+function hasRules(wanted: WantedEntity): boolean {
+  return wanted.kind === 'subscription' && wanted.endpoints.length > 0;
+}
+
+function absenceOf(wanted: WantedEntity): Finding {
+  const text = `The ${wanted} of ${wanted.needs[0].owner} does not exist.`;
+  return wanted.isOptional
+    ? warning(`${text} Only emit() will work.`)
+    : fault(`${text} Check the name, create it, or set provision: 'create'.`);
+}
+
+function propertiesToCreate({ kind, holdsReplies, maxAttempts, properties }: WantedEntity): EntityProperties {
+  if (kind === 'topic' || holdsReplies) return properties;
+  return {
+    deadLetteringOnMessageExpiration: true,
+    maxDeliveryCount: Math.min((maxAttempts ?? USUAL_ATTEMPTS) + SPARE_DELIVERIES, 2 ** 31 - 1),
+    ...properties,
+  };
+}

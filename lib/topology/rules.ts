@@ -1,0 +1,56 @@
+import { createHash } from 'node:crypto';
+import type { CorrelationRuleFilter, SqlRuleFilter } from '@azure/service-bus';
+import type { RuleDeclaration } from './declarations.js';
+
+export interface Rule extends RuleDeclaration {
+  name: string;
+  /** Set on a rule that was derived from a handler. */
+  pattern?: string;
+}
+
+/** Azure gives a subscription that is created without a rule one that matches everything. */
+export const MATCH_NOTHING: Rule = { name: 'match-nothing', filter: { sqlExpression: '1=0' } };
+
+/** Readable, and unique by its hash: names ignore letter case, and allow 50 characters of few kinds. */
+export function ruleNameOf(pattern: string): string {
+  const hash = createHash('sha256').update(pattern).digest('hex').slice(0, 12);
+  const words = pattern.match(/[a-z\d][\w.-]*/gi)?.join('-');
+  return words ? `${words.slice(0, 37)}-${hash}` : hash;
+}
+
+export function ruleFor(pattern: string): Rule {
+  return { name: ruleNameOf(pattern), filter: { subject: pattern }, pattern };
+}
+
+export function subjectOf({ filter }: RuleDeclaration): string | undefined {
+  return (filter as CorrelationRuleFilter).subject;
+}
+
+function isConstant({ filter }: RuleDeclaration, expression: RegExp): boolean {
+  return expression.test((filter as SqlRuleFilter).sqlExpression?.trim() ?? '');
+}
+
+export const matchesAll = (rule: RuleDeclaration): boolean => isConstant(rule, /^(1\s*=\s*1|true)$/i);
+export const matchesNothing = (rule: RuleDeclaration): boolean => isConstant(rule, /^(1\s*=\s*0|false)$/i);
+
+export function areSame(a: RuleDeclaration, b: RuleDeclaration): boolean {
+  return canonical(a.filter) === canonical(b.filter) && canonical(a.action) === canonical(b.action);
+}
+
+/** Whether an existing rule lets in all that a wanted one would, as far as can be told without running SQL. */
+export function covers(existing: Rule, wanted: Rule): 'yes' | 'perhaps' | 'no' {
+  if (areSame(existing, wanted)) return 'yes';
+  if (wanted.action) return 'no';
+  if (matchesAll(existing) || canonical(existing.filter) === canonical(wanted.filter)) return 'yes';
+  if (wanted.pattern === undefined || matchesNothing(existing)) return 'no';
+  return (subjectOf(existing) ?? wanted.pattern) === wanted.pattern ? 'perhaps' : 'no';
+}
+
+/** The SDK reads a rule back with every field present, most of them undefined. */
+function canonical(part: object = {}): string {
+  return JSON.stringify(part, (key, value) => {
+    if (key === 'sqlExpression') return value?.trim();
+    if (typeof value !== 'object' || value === null) return value;
+    return Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)));
+  });
+}

@@ -1,0 +1,110 @@
+import { pathOf } from '../connection/entity.js';
+import { ConfigurationError } from '../connection/errors.js';
+import type { EntityNeed, EntityProperties } from './declarations.js';
+import { KINDS_WITH, areEquivalent, entriesOf } from './properties.js';
+import type { EntityKind, PropertyName } from './properties.js';
+import { areSame, ruleFor, subjectOf } from './rules.js';
+import type { Rule } from './rules.js';
+
+type Receive = Extract<EntityNeed, { use: 'receive' }>;
+
+/** All that the application asks of one entity. */
+export class WantedEntity {
+  readonly path: string;
+  readonly needs: EntityNeed[] = [];
+  readonly properties: EntityProperties = {};
+  private readonly declaredBy = new Map<PropertyName, string>();
+
+  constructor(
+    readonly kind: EntityKind,
+    /** The queue, or the topic. */
+    readonly entity: string,
+    readonly subscription?: string,
+  ) {
+    this.path = pathOf(this);
+  }
+
+  toString(): string {
+    return `${this.kind} "${this.path}"`;
+  }
+
+  /** The uses that take messages from the entity itself, not from a sub-queue or a subscription of it. */
+  get readers(): EntityNeed[] {
+    if (this.kind === 'topic') return [];
+    return this.needs.filter((need) => need.use !== 'send' && !(need.use === 'receive' && need.subQueue));
+  }
+
+  get endpoints(): Receive[] {
+    return this.readers.filter((need) => need.use === 'receive');
+  }
+
+  get isOptional(): boolean {
+    return this.needs.every((need) => need.use === 'replies' && need.optional);
+  }
+
+  get holdsReplies(): boolean {
+    return this.needs.some((need) => need.use === 'replies');
+  }
+
+  /** The most attempts that any reader makes. */
+  get maxAttempts(): number | undefined {
+    const attempts = this.readers.flatMap((need) => ('maxAttempts' in need ? [need.maxAttempts] : []));
+    return attempts.length > 0 ? Math.max(...attempts) : undefined;
+  }
+
+  get forwardingTargets(): string[] {
+    const { forwardTo, forwardDeadLetteredMessagesTo } = this.properties;
+    return [forwardTo, forwardDeadLetteredMessagesTo].filter((target) => target !== undefined);
+  }
+
+  ownerOf(name: PropertyName): string {
+    return this.declaredBy.get(name) ?? this.needs[0].owner;
+  }
+
+  declare(owner: string, properties: EntityProperties | undefined): void {
+    for (const [name, value] of entriesOf(properties)) {
+      if (!KINDS_WITH[name].includes(this.kind)) {
+        throw new ConfigurationError(
+          `${owner} sets ${name} on the ${this}, but only a ${KINDS_WITH[name].join(' or ')} has it.`,
+        );
+      }
+      const earlier = this.properties[name];
+      if (earlier !== undefined && !areEquivalent(name, earlier, value)) {
+        throw new ConfigurationError(
+          `The ${this} cannot have ${name} both ${earlier}, for ${this.ownerOf(name)}, and ${value}, for ${owner}.`,
+        );
+      }
+      Object.assign(this.properties, { [name]: value });
+      this.declaredBy.set(name, owner);
+    }
+  }
+
+  /** Those that the endpoints declare, then one for each pattern that none of them names. */
+  get rules(): Rule[] {
+    const byName = new Map<string, Rule>();
+    for (const rule of this.endpoints.flatMap(rulesOf)) {
+      const earlier = byName.get(rule.name.toLowerCase());
+      if (earlier && !areSame(earlier, rule)) {
+        throw new ConfigurationError(`The ${this} is given two different rules named "${rule.name}".`);
+      }
+      byName.set(rule.name.toLowerCase(), rule);
+    }
+    return [...byName.values()];
+  }
+}
+
+function rulesOf({ owner, rules = {}, patterns, hasDeserializer, subscription }: Receive): Rule[] {
+  const declared = Object.entries(rules).map(([name, rule]) => ({ name, ...rule }));
+  if (hasDeserializer || subscription === undefined) return declared;
+
+  const named = new Set(declared.map(subjectOf));
+  const others = patterns.filter((pattern) => !named.has(pattern));
+  // A rule travels as XML, which drops these or cannot hold them.
+  const unfit = others.find((pattern) => /^$|[\p{Cc}\p{Cs}\ufffe\uffff]/u.test(pattern));
+  if (unfit !== undefined) {
+    throw new ConfigurationError(
+      `No rule can match the pattern ${JSON.stringify(unfit)} of ${owner}: it is empty or has a control character.`,
+    );
+  }
+  return [...declared, ...others.map(ruleFor)];
+}
