@@ -2,6 +2,7 @@ export type { MessageEventType } from './broker/environment.js';
 export type { Tier } from './broker/limits.js';
 export type { Right } from './broker/settings.js';
 export type { ServerBusyOptions } from './broker/throttle.js';
+export { ConfigFileError, readConfigFile } from './config-file.js';
 export { ServiceBusEmulator } from './emulator.js';
 export type { Faults, Heal } from './faults.js';
 export type { EntityInfo, LinkInfo, MessageCounts, MessageEvent, MessageSnapshot } from './inspection.js';

@@ -106,7 +106,8 @@ describe('sending and receiving', () => {
   test('properties past their limits are refused', async () => {
     const queue = await ns.queue();
     const text = 'x'.repeat(30_000);
-    for (const applicationProperties of [{ a: text + text }, { a: text, b: text, c: text }]) {
+    const tooMuch: Record<string, string>[] = [{ a: text + text }, { a: text, b: text, c: text }];
+    for (const applicationProperties of tooMuch) {
       await expect(ns.send(queue, { body: 1, applicationProperties })).rejects.toMatchObject({
         name: 'ServiceBusError',
       });
@@ -436,12 +437,31 @@ describe('topics', () => {
     expect(await collect(ns.admin.listRules(topic, 's'))).toMatchObject(expected);
   });
 
-  test('a filter that throws dead-letters the message', async () => {
-    const topic = await ns.topic({
-      s: { defaultRuleOptions: { name: 'r', filter: { sqlExpression: '1 / n = 1' } } },
-    });
+  test.each([
+    ['FilterException', { filter: { sqlExpression: '1 / n = 1' } }],
+    ['RuleActionException', { filter: { sqlExpression: '1=1' }, action: { sqlExpression: 'SET m = 1 / n' } }],
+  ])('a rule that throws dead-letters the message with %s', async (deadLetterReason, rule) => {
+    const topic = await ns.topic({ s: { defaultRuleOptions: { name: 'r', ...rule } } });
     await ns.send(topic, { body: 1, applicationProperties: { n: 0 } });
-    expect(bodies(await take(topic, 's', 1, 'deadLetter'))).toEqual([1]);
+    expect(await take(topic, 's', 1, 'deadLetter')).toMatchObject([
+      { deadLetterReason, deadLetterSource: 'FilteringEngine' },
+    ]);
+  });
+
+  test('an action sees the name of its rule, and may remove it', async () => {
+    const action = { sqlExpression: 'SET seen = RuleName; REMOVE RuleName' };
+    const topic = await ns.topic({
+      s: { defaultRuleOptions: { name: 'r', filter: { sqlExpression: '1=1' }, action } },
+    });
+    await ns.send(topic, { body: 1 });
+    expect((await take(topic, 's'))[0].applicationProperties).toEqual({ seen: 'r' });
+  });
+
+  test('a topic refuses bytes in a property', async () => {
+    const message = { body: 1, applicationProperties: { bytes: Buffer.from('a') as never } };
+    await expect(ns.send(await ns.topic({ s: {} }), message)).rejects.toMatchObject({
+      code: 'MessageSizeExceeded',
+    });
   });
 
   test('a session subscription dead-letters a message without a session', async () => {

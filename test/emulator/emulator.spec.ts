@@ -305,8 +305,13 @@ describe('faults', () => {
   test('a connection dropped at the moment of a send loses the answer, not the message', async () => {
     const { sender } = await start();
     bus.once('message', () => bus.faults.dropConnections());
-    await expect(sender.sendMessages({ body: 1 })).rejects.toBeDefined();
-    expect([bus.counts('q').active, bus.connectionCount]).toEqual([1, 0]);
+    // The SDK would wait out its timeout for the answer.
+    const giveUp = new AbortController();
+    const sending = sender.sendMessages({ body: 1 }, { abortSignal: giveUp.signal });
+    await bus.until(() => bus.counts('q').active === 1 && bus.connectionCount === 0);
+    await connect().createReceiver('q').peekMessages(1);
+    giveUp.abort();
+    await expect(sending).rejects.toMatchObject({ name: 'AbortError' });
   });
 
   test('a session whose connection dropped stays locked until it expires', async () => {

@@ -12,6 +12,8 @@ const ULONG = 0x80;
 
 export const isNull = (field: Field): boolean => field === undefined || field.value === null;
 
+export const isBinary = ({ type, value }: Typed): boolean => type.typecode > UUID && Buffer.isBuffer(value);
+
 export function numberOf(field: Field): number | undefined {
   if (typeof field?.value === 'number') return field.value;
   return isNull(field) ? undefined : Number(bigintOf(field));
@@ -36,7 +38,7 @@ export function textOf(field: Field): string | undefined {
   if (type.typecode === UUID) {
     return (value as Buffer).toString('hex').replace(/^(.{8})(.{4})(.{4})(.{4})/, '$1-$2-$3-$4-');
   }
-  if (type.typecode >= 0xa0 && Buffer.isBuffer(value)) return value.toString();
+  if (isBinary(field)) return (value as Buffer).toString();
   if (typeof value === 'number' || type.typecode === ULONG) return String(bigintOf(field));
   throw malformed('expected a string');
 }
@@ -79,7 +81,7 @@ export function toFilterValue(field: Typed): FilterValue {
   if (FLOATS.has(type.typecode)) return value as number;
   if (type.typecode === CHAR) return String.fromCodePoint(Math.min(value as number, 0x10ffff));
   if (typeof value === 'number' || type.typecode === LONG || type.typecode === ULONG) return bigintOf(field)!;
-  return type.typecode >= UUID && Buffer.isBuffer(value) ? textOf(field)! : null;
+  return type.typecode === UUID || isBinary(field) ? textOf(field)! : null;
 }
 
 export function toTyped(value: FilterValue | Typed): Typed {

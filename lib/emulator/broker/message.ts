@@ -15,7 +15,7 @@ export interface MessageFields {
   readonly partitionKey?: string;
   readonly timeToLive?: number;
   readonly scheduledEnqueueTimeUtc?: Date;
-  /** Where a forwarded dead letter came from. */
+  /** The entity that a forwarded dead letter came from, or `FilteringEngine`. */
   readonly deadLetterSource?: string;
 }
 
@@ -35,6 +35,8 @@ export interface Content {
   /** The size of everything but the body. */
   readonly headerSize: number;
   applicationProperties(): ReadonlyMap<string, FilterValue>;
+  /** The name of an application property that holds bytes, if there is one. */
+  findBinaryProperty(): string | undefined;
   body(): Buffer;
   with(changes: ContentChanges): Content;
 }

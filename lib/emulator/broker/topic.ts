@@ -7,7 +7,7 @@ import {
 } from '../filters/rule.js';
 import { Destination } from './destination.js';
 import { Entity, type Surroundings } from './entity.js';
-import { alreadyExists, entityNotFound, invalidArgument, quotaExceeded } from './errors.js';
+import { alreadyExists, BrokerError, entityNotFound, invalidArgument, quotaExceeded } from './errors.js';
 import { LIMITS } from './limits.js';
 import type { Arrival, Content } from './message.js';
 import { checkName, type Settings } from './settings.js';
@@ -36,6 +36,19 @@ export class Topic extends Destination {
 
   override get cost(): number {
     return 1 + this.filterCounts.sql + this.filterCounts.correlation;
+  }
+
+  /** Only a topic reads the properties. Microsoft's own tests send bytes in one through a queue. */
+  override check(contents: readonly Content[]): void {
+    super.check(contents);
+    for (const content of contents) {
+      const name = content.findBinaryProperty();
+      if (name === undefined) continue;
+      throw new BrokerError(
+        'amqp:link:message-size-exceeded',
+        `Serialization operation failed due to unsupported type System.Byte[] for key '${name}'.`,
+      );
+    }
   }
 
   override put(content: Content, arrival: Arrival): void {
@@ -124,15 +137,23 @@ export class Subscription extends Entity {
     arrival: Arrival,
     view: FilterableMessage,
   ): Content | undefined {
+    let reason = 'FilterException';
     try {
       if (!rule.matches(view)) return undefined;
       if (!rule.act) return content;
-      const changes = rule.act(view);
-      return content.with({ ...changes, set: new Map([...changes.set, ['RuleName', rule.name]]) });
+      reason = 'RuleActionException';
+      // The name is there before the statements run, so they may read, change or remove it.
+      const named = new Map([['RuleName', rule.name]]);
+      const changes = rule.act({ system: view.system, user: new Map([...view.user, ...named]) });
+      for (const name of changes.removed) named.delete(name);
+      return content.with({ ...changes, set: new Map([...named, ...changes.set]) });
     } catch (error) {
       if (this.settings.deadLetteringOnFilterEvaluationExceptions) {
-        const cause = { reason: 'FilterException', description: (error as Error).message };
-        this.deadLetter(this.toStored(content, arrival), cause);
+        const letter = this.toStored(
+          content.with({ system: { deadLetterSource: 'FilteringEngine' } }),
+          arrival,
+        );
+        this.deadLetter(letter, { reason, description: (error as Error).message });
       }
       return undefined;
     }

@@ -3,7 +3,16 @@ import { padded } from '../amqp/link.js';
 import { CODES } from '../amqp/protocol.js';
 import { Sections } from '../amqp/sections.js';
 import { amqp, createWriter, encode, type Field, type Typed } from '../amqp/types.js';
-import { itemsOf, mapOf, numberOf, textOf, timeOf, toFilterValue, toTyped } from '../amqp/values.js';
+import {
+  isBinary,
+  itemsOf,
+  mapOf,
+  numberOf,
+  textOf,
+  timeOf,
+  toFilterValue,
+  toTyped,
+} from '../amqp/values.js';
 import { notAllowed, quotaExceeded } from '../broker/errors.js';
 import { LIMITS } from '../broker/limits.js';
 import type { Content, ContentChanges, MessageFields, StoredMessage } from '../broker/message.js';
@@ -85,6 +94,11 @@ export class AmqpContent implements Content {
   applicationProperties(): Map<string, FilterValue> {
     const properties = mapOf(this.sections.decode('applicationProperties'));
     return new Map(Array.from(properties, ([name, value]) => [name, toFilterValue(value)]));
+  }
+
+  findBinaryProperty(): string | undefined {
+    const properties = [...mapOf(this.sections.decode('applicationProperties'))];
+    return properties.find(([, value]) => isBinary(value))?.[0];
   }
 
   /** A value or sequence body that is neither text nor bytes stays in its AMQP encoding. */
