@@ -12,15 +12,15 @@ const AGREEMENT_MS = 1_500;
 export class BrokerClock {
   /** The least apparent age seen: our clock's lead, plus the shortest wait in a queue. */
   private leastAgeMs = Infinity;
-  private provedWrong = false;
+  private sawImpossibleLock = false;
 
   /** Call as a message arrives, with the expiry of a lock that was just taken. */
   observe(enqueuedTime: Date | undefined, lockedUntil: Date | undefined): void {
     const now = Date.now();
     if (enqueuedTime) this.leastAgeMs = Math.min(this.leastAgeMs, now - enqueuedTime.getTime());
-    const lockMs = lockedUntil ? lockedUntil.getTime() - now : SHORTEST_LOCK_MS;
-    this.provedWrong =
-      this.leastAgeMs < 0 || lockMs < AGREEMENT_MS || lockMs > LONGEST_LOCK_MS + AGREEMENT_MS;
+    if (!lockedUntil) return;
+    const lockMs = lockedUntil.getTime() - now;
+    this.sawImpossibleLock = lockMs < AGREEMENT_MS || lockMs > LONGEST_LOCK_MS + AGREEMENT_MS;
   }
 
   /** True once a fresh message has shown that both clocks agree, and none has shown otherwise. */
@@ -30,7 +30,8 @@ export class BrokerClock {
 
   /** Our own time, unless that is proved wrong; then the earliest that the broker's can be. */
   now(): number {
-    return this.provedWrong && this.leastAgeMs !== Infinity ? Date.now() - this.leastAgeMs : Date.now();
+    const provedWrong = this.leastAgeMs < 0 || (this.sawImpossibleLock && this.leastAgeMs !== Infinity);
+    return provedWrong ? Date.now() - this.leastAgeMs : Date.now();
   }
 
   ageOf(message: ReceivedMessage): number {

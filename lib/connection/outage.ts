@@ -25,13 +25,14 @@ export class Outage {
   /** Returns how long to wait before the next attempt. */
   failed(reason: Error): number {
     // A new kind of cause is news: an operator must act on a missing entity, but not on a timeout.
-    if (reason.name !== this.reason?.name) this.listener.onOutage(reason);
+    const isNews = reason.name !== this.reason?.name;
     const now = performance.now();
     if (!this.reason && now - this.lastFailureAt > STABLE_MS) this.failures = 0;
     this.reason = reason;
     this.lastFailureAt = now;
     // Links that fail together count once.
     if (now >= this.retryAt) this.retryAt = now + backoff(++this.failures, 50, MAX_PAUSE_MS);
+    if (isNews) this.listener.onOutage(reason);
     return this.retryAt - now;
   }
 

@@ -13,8 +13,12 @@ import type { Verdict } from './verdict.js';
 // When the retry queue cannot be reached, hours under lock would be the worse choice.
 const MAX_FALLBACK_DELAY_MS = 60_000;
 
-/** Resolves when the retry queue has accepted the message. */
-export type CopySender = (copy: WireMessage) => Promise<void>;
+/** The way into an endpoint's retry queue. */
+export interface RetryQueue {
+  /** Resolves if sending can work. */
+  check(): Promise<void>;
+  send(copy: WireMessage): Promise<void>;
+}
 
 /** Decides what becomes of a message after an attempt, and sees it through. */
 export class Concluder {
@@ -25,7 +29,7 @@ export class Concluder {
     private readonly settings: ProcessingSettings,
     private readonly observer: EndpointObserver,
     private readonly clock: BrokerClock,
-    private readonly sendCopy: CopySender | undefined,
+    private readonly retryQueue: RetryQueue | undefined,
   ) {}
 
   /** Messages that sit out a retry delay under our lock. */
@@ -42,8 +46,8 @@ export class Concluder {
   /** Whether the broker confirmed the settlement. If not, the message comes again. */
   async carryOut(delivery: Delivery, plan: Plan): Promise<boolean> {
     let { settlement, delayMs } = plan;
-    if (plan.byCopy) {
-      if (await this.scheduleCopy(delivery, plan)) [settlement, delayMs] = [COMPLETE, 0];
+    if (plan.byCopy && this.retryQueue) {
+      if (await this.scheduleCopy(this.retryQueue, delivery, plan)) [settlement, delayMs] = [COMPLETE, 0];
       else delayMs = Math.min(delayMs, MAX_FALLBACK_DELAY_MS);
     }
     if (delayMs > 0 && !this.hurried && !delivery.interruption) {
@@ -70,7 +74,11 @@ export class Concluder {
     this.skipDelays();
   }
 
-  private async scheduleCopy(delivery: Delivery, { delayMs, failure }: Plan): Promise<boolean> {
+  private async scheduleCopy(
+    retryQueue: RetryQueue,
+    delivery: Delivery,
+    { delayMs, failure }: Plan,
+  ): Promise<boolean> {
     const copy = copyOf(delivery.message, delivery.origin.path);
     copy.scheduledEnqueueTimeUtc = new Date(this.clock.now() + delayMs);
     copy.applicationProperties = {
@@ -79,8 +87,8 @@ export class Concluder {
       [Property.attempt]: delivery.attempt + 1,
     };
     try {
-      await this.sendCopy?.(copy as WireMessage);
-      return this.sendCopy !== undefined;
+      await retryQueue.send(copy as WireMessage);
+      return true;
     } catch (error) {
       this.observer.onTrouble(
         delivery,

@@ -1,4 +1,5 @@
-import type Long from 'long';
+import Long from 'long';
+import { ConfigurationError } from '../connection/errors.js';
 import type { SessionLink } from '../connection/source.js';
 import { Delivery } from './delivery.js';
 import type { Errand, RunReport } from './errand.js';
@@ -6,6 +7,16 @@ import { LockedDelivery } from './locked-delivery.js';
 import { holdSession } from './named-session.js';
 
 type Result = keyof RunReport;
+
+/** A message's `sequenceNumber`, or the same as a number, a bigint or decimal text. */
+export type SequenceNumber = { toString(): string };
+
+export function toSequenceNumber(value: SequenceNumber): Long {
+  const text = String(value);
+  if (/^\d{1,19}$/.test(text) && (typeof value !== 'number' || Number.isSafeInteger(value)))
+    return Long.fromString(text);
+  throw new ConfigurationError('That is no sequence number. Store one as String(message.sequenceNumber).');
+}
 
 /** Runs the handlers on deferred messages, one after another. */
 export class DeferredRun {

@@ -6,7 +6,7 @@ import { Outage } from '../connection/outage.js';
 import type { ReceiveMode, Source } from '../connection/source.js';
 import { endsWithin, ignore } from '../connection/timing.js';
 import { Concluder } from './concluder.js';
-import type { CopySender } from './concluder.js';
+import type { RetryQueue } from './concluder.js';
 import type { Consumer, Workbench } from './consumer.js';
 import type { MessageFilter } from './dead-letter-scan.js';
 import { DeferredRun } from './deferred.js';
@@ -30,7 +30,7 @@ export interface EndpointParts {
   /** The way to receive and settle. */
   openSource(address: SourceAddress, receiveMode: ReceiveMode): Source;
   handler: DeliveryHandler;
-  sendCopy?: CopySender;
+  retryQueue?: RetryQueue;
   observer: EndpointObserver;
 }
 
@@ -73,7 +73,7 @@ export class Endpoint {
         sessions ? maxConcurrentSessions : maxConcurrentCalls,
         settings.handlerTimeoutMs,
       ),
-      concluder: new Concluder(settings, observer, connection.clock, parts.sendCopy),
+      concluder: new Concluder(settings, observer, connection.clock, parts.retryQueue),
     };
     this.source = parts.openSource(settings.address, settings.receiveMode);
     this.consumers = [
@@ -100,6 +100,7 @@ export class Endpoint {
   /** Resolves if receiving can work. No message is taken. */
   async check(): Promise<void> {
     for (const consumer of this.consumers) await consumer.check();
+    await this.parts.retryQueue?.check();
   }
 
   resume(): void {

@@ -25,6 +25,7 @@ export class Intake {
   private readonly links = new Set<TrackedLink>();
   /** Present from `start()` to `stop()`. */
   private active?: AbortController;
+  private wasStopped = false;
   private opening?: Promise<void>;
 
   constructor(
@@ -45,7 +46,9 @@ export class Intake {
 
   /** Opens the first link, or throws why not. */
   async attach(): Promise<void> {
-    this.adopt(await this.options.source.openLink(this.options.fixedCredit));
+    const link = await this.options.source.openLink(this.options.fixedCredit);
+    if (this.wasStopped) await link.close();
+    else this.adopt(link);
   }
 
   start(): void {
@@ -64,6 +67,7 @@ export class Intake {
 
   /** Each link stays open until its messages are settled. */
   async stop(): Promise<void> {
+    this.wasStopped = true;
     this.active?.abort();
     this.active = this.opening = undefined;
     if (this.current) void this.retire(this.current);

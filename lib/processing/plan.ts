@@ -12,7 +12,7 @@ const MAX_LAST_ERROR_LENGTH = 1_024;
 
 export type Outcome =
   | 'completed'
-  /** Removed without success: a request that got an error or came too late, or a failure in receiveAndDelete. */
+  /** Removed without success: a request that got an error or came too late, an ignored event, a failure in receiveAndDelete. */
   | 'dropped'
   | 'retried'
   | 'dead-lettered'
@@ -40,11 +40,15 @@ const OUTCOME_OF: Record<Settlement['kind'], Outcome> = {
 };
 
 export function planFor(delivery: Delivery, verdict: Verdict, settings: ProcessingSettings): Plan {
-  const failure = verdict.kind === 'succeeded' ? undefined : { error: verdict.error };
+  const failure = 'error' in verdict ? { error: verdict.error } : undefined;
   const { settlement } = delivery;
   if (settlement) return { outcome: OUTCOME_OF[settlement.kind], settlement, delayMs: 0, failure };
   if (verdict.kind === 'succeeded') return COMPLETED;
-  if (verdict.kind === 'dropped' || settings.receiveMode === 'receiveAndDelete') {
+  if (
+    verdict.kind === 'ignored' ||
+    verdict.kind === 'dropped' ||
+    settings.receiveMode === 'receiveAndDelete'
+  ) {
     return { ...COMPLETED, outcome: 'dropped', failure };
   }
 

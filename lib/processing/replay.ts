@@ -59,7 +59,7 @@ export class Replay {
     if (succeeded) {
       succeeded = await bench.concluder.carryOut(delivery, bench.concluder.plan(delivery, verdict));
     } else {
-      const error = verdict.kind === 'succeeded' ? undefined : verdict.error;
+      const error = 'error' in verdict ? verdict.error : undefined;
       this.observer.onTrouble(delivery, 'did not succeed in a replay, and stays a dead letter', error);
     }
     report[succeeded ? 'succeeded' : 'failed']++;

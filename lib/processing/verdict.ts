@@ -4,6 +4,8 @@ import type { Delivery } from './delivery.js';
 /** What came of running a message's handlers. */
 export type Verdict =
   | { kind: 'succeeded' }
+  /** Nothing ran, and the user wants such a message removed. */
+  | { kind: 'ignored' }
   /** Finished without success, and not worth keeping: a request that got an error or is too late, for one. */
   | { kind: 'dropped'; error: unknown }
   /** No further attempt can help. */

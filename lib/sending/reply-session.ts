@@ -22,7 +22,6 @@ export class ReplySession {
   private readonly outage: Outage;
   private readonly closed = new AbortController();
   private readonly conditions = new Conditions();
-  private opening?: Promise<string>;
   private holding?: Promise<void>;
   private probing?: Promise<void>;
   private unconfirmed = 0;
@@ -38,18 +37,10 @@ export class ReplySession {
   }
 
   /** Gives the session's id, or fails if none can be had. Later losses heal by themselves. */
-  open(withinMs: number): Promise<string> {
-    this.opening ??= retryWhileUnavailable(() => this.acceptFresh(), withinMs, this.closed.signal).then(
-      (link) => {
-        void this.keepHolding(link);
-        return link.sessionId;
-      },
-      (error) => {
-        this.opening = undefined;
-        throw error;
-      },
-    );
-    return this.opening;
+  async open(withinMs: number): Promise<string> {
+    const link = await retryWhileUnavailable(() => this.acceptFresh(), withinMs, this.closed.signal);
+    void this.keepHolding(link);
+    return link.sessionId;
   }
 
   /** Proves that the queue can serve, without holding a session. */

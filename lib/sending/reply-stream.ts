@@ -9,6 +9,7 @@ import type { ReplySenders } from './reply-senders.js';
 /** The replies to one request. Each waits for the one before, so that none overtakes a failed one. */
 export class ReplyStream {
   private index = 0;
+  private ended = false;
   /** Held for a turn, so that a last value and the end travel as one message. */
   private held?: { value: unknown; options?: MessageOptions };
   private flush?: NodeJS.Immediate;
@@ -19,7 +20,6 @@ export class ReplyStream {
     private readonly address: ReturnAddress,
     /** Whether an outage is still worth waiting out. */
     private readonly callerWaits: () => boolean,
-    private readonly signal: () => AbortSignal,
   ) {}
 
   next(value: unknown, options?: MessageOptions): void {
@@ -44,6 +44,7 @@ export class ReplyStream {
   /** After `end()` or `fail()` has rejected: sends an error in place of the reply that could not go. */
   failInstead(error: unknown): Promise<void> {
     this.sending = Promise.resolve();
+    this.ended = false;
     return this.fail(error);
   }
 
@@ -60,14 +61,16 @@ export class ReplyStream {
   }
 
   private send(reply: Reply): void {
+    if (this.ended) return;
+    this.ended = reply.kind !== 'value' || !reply.more;
     this.sending = this.sending.then(async () => {
       const message = encodeMessage(writeReply(this.address, this.index, reply));
       for (;;) {
         try {
-          await this.senders.send(this.address.queue, message, this.signal());
+          await this.senders.send(this.address.queue, message);
           return void this.index++;
         } catch (error) {
-          if (!isTransient(error) || !this.callerWaits() || this.signal().aborted) throw error;
+          if (!isTransient(error) || !this.callerWaits()) throw error;
         }
       }
     });

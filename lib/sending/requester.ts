@@ -1,6 +1,7 @@
 import type { Connection } from '../connection/connection.js';
 import { ClosedError } from '../connection/errors.js';
 import type { OutageListener } from '../connection/outage.js';
+import { ignore } from '../connection/timing.js';
 import { InvalidMessageError } from '../message/errors.js';
 import { Property, idToText } from '../message/message.js';
 import type { OutgoingMessage, ReceivedMessage, WireMessage } from '../message/message.js';
@@ -23,6 +24,9 @@ interface Call {
 export class Requester {
   readonly session: ReplySession;
   private readonly calls = new Map<string, Call>();
+  private sessionId?: string;
+  /** Present while the first requests wait for the reply session. */
+  private opening?: Promise<unknown>;
   private prober?: NodeJS.Timeout;
   private closed = false;
 
@@ -70,14 +74,27 @@ export class Requester {
     await this.session.close();
   }
 
+  /** Sends a message that needs no reply, without letting it pass an earlier request of its session. */
+  async emit(message: OutgoingMessage): Promise<void> {
+    const event = this.sender.encode(message);
+    if (this.opening && event.sessionId !== undefined) await this.opening.then(ignore, ignore);
+    await this.sender.sendEncoded(event);
+  }
+
   private async send(request: WireMessage, timeoutMs: number, abortSignal: AbortSignal): Promise<void> {
     const startedAt = performance.now();
-    const replyToSessionId = await this.session.open(timeoutMs);
+    if (this.sessionId === undefined) {
+      this.opening ??= this.session
+        .open(timeoutMs)
+        .then((id) => (this.sessionId = id))
+        .finally(() => (this.opening = undefined));
+      await this.opening.then(ignore);
+    }
     const leftMs = Math.max(Math.round(timeoutMs - (performance.now() - startedAt)), 1);
     const addressed = {
       ...request,
       replyTo: this.session.queue,
-      replyToSessionId,
+      replyToSessionId: this.sessionId,
       // One expired message would expire its whole session.
       timeToLive: request.sessionId === undefined ? (request.timeToLive ?? leftMs) : undefined,
       applicationProperties: { ...request.applicationProperties, [Property.timeout]: leftMs },

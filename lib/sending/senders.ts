@@ -28,6 +28,11 @@ export class Senders {
     return new Sender(queue, options.serializer);
   }
 
+  /** One attempt to open the link of a sender made here. */
+  async check(path: string): Promise<void> {
+    await this.outlets.get(path.toLowerCase())?.open();
+  }
+
   /** Sends what waits, then closes the links. */
   async close(): Promise<void> {
     this.closed = true;

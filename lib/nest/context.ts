@@ -1,0 +1,124 @@
+import type { ArgumentsHost } from '@nestjs/common';
+import { BaseRpcContext } from '@nestjs/microservices';
+import { ConfigurationError } from '../connection/errors.js';
+import { COMPLETE } from '../connection/settlement.js';
+import type { Settlement } from '../connection/settlement.js';
+import { TransportError } from '../message/errors.js';
+import { Property, originalIdOf } from '../message/message.js';
+import type { ReceivedMessage } from '../message/message.js';
+import type { Delivery } from '../processing/delivery.js';
+import type { DeadLetterOptions } from './exceptions.js';
+
+const DELIVERY = Symbol.for('nestjs-servicebus.delivery');
+
+export interface ServiceBusSession {
+  readonly id: string;
+  /** Undefined when none is stored. */
+  getState<State = unknown>(): Promise<State | undefined>;
+  /** Stores JSON or bytes. Null or undefined clears it. */
+  setState(state: unknown): Promise<void>;
+}
+
+/** What `@Ctx()` gives a handler. */
+export class ServiceBusContext extends BaseRpcContext<[ReceivedMessage, string]> {
+  /** @internal */
+  readonly [DELIVERY]: Delivery;
+
+  /** @internal */
+  constructor(
+    delivery: Delivery,
+    pattern: string,
+    private readonly endpoint: string,
+  ) {
+    super([withOriginalId(delivery.message), pattern]);
+    this[DELIVERY] = delivery;
+  }
+
+  /** The SDK's message, with its body undecoded. A copy has the id of its original. */
+  getMessage(): ReceivedMessage {
+    return this.args[0];
+  }
+
+  getPattern(): string {
+    return this.args[1];
+  }
+
+  /** The application properties that are strings, such as `traceparent`. */
+  getMetadata(): Record<string, string> {
+    const properties = Object.entries(this.getMessage().applicationProperties ?? {});
+    return Object.fromEntries(
+      properties.filter((entry): entry is [string, string] => typeof entry[1] === 'string'),
+    );
+  }
+
+  getEndpoint(): string {
+    return this.endpoint;
+  }
+
+  /** From 1. */
+  getAttempt(): number {
+    return this[DELIVERY].attempt;
+  }
+
+  /** Aborts when the lock is lost, at `handlerTimeoutMs`, and at the end of the grace period. */
+  getSignal(): AbortSignal {
+    return this[DELIVERY].signal;
+  }
+
+  getSession(): ServiceBusSession {
+    const { session } = this[DELIVERY].origin;
+    if (!session) throw new ConfigurationError(`The endpoint "${this.endpoint}" has no sessions.`);
+    return {
+      id: session.sessionId,
+      getState: <State>() => session.getState() as Promise<State | undefined>,
+      setState: (state) => session.setState(state),
+    };
+  }
+
+  /** Removes the message, even if the handler then throws. */
+  complete(): Promise<void> {
+    return this.settle(COMPLETE);
+  }
+
+  /** Makes the message available again at once. It counts as an attempt. */
+  abandon(): Promise<void> {
+    return this.settle({ kind: 'abandon', properties: { [Property.lastError]: 'Abandoned by its handler' } });
+  }
+
+  deadLetter({ reason, description = '' }: DeadLetterOptions): Promise<void> {
+    return this.settle({ kind: 'dead-letter', reason, description });
+  }
+
+  /** Sets the message aside. Only `processDeferred`, given its sequence number, brings it back. */
+  async defer(): Promise<void> {
+    if (this[DELIVERY].origin.isRetryQueue) {
+      throw new TransportError('A retry that came through "retry.queue" cannot be deferred.');
+    }
+    await this.settle({ kind: 'defer' });
+  }
+
+  private settle(settlement: Settlement): Promise<void> {
+    const { origin, settlement: earlier } = this[DELIVERY];
+    if (!origin.settle) {
+      return Promise.reject(new TransportError('With receiveAndDelete there is nothing to settle.'));
+    }
+    if (earlier && earlier.kind !== settlement.kind) {
+      return Promise.reject(new TransportError(`The message is already settled (${earlier.kind}).`));
+    }
+    return this[DELIVERY].settle(settlement);
+  }
+}
+
+/** Lets a global guard, interceptor or filter tell our messages from HTTP and other transports. */
+export function isServiceBusContext(host: ArgumentsHost): boolean {
+  return host.getType() === 'rpc' && host.switchToRpc().getContext()?.[DELIVERY] !== undefined;
+}
+
+export function deliveryOf(context: ServiceBusContext): Delivery {
+  return context[DELIVERY];
+}
+
+function withOriginalId(message: ReceivedMessage): ReceivedMessage {
+  if (message.applicationProperties?.[Property.originalId] === undefined) return message;
+  return { ...message, messageId: originalIdOf(message) };
+}

@@ -1,0 +1,47 @@
+import { isObservable } from 'rxjs';
+import type { Observable } from 'rxjs';
+import type { Binding } from './bindings.js';
+import { deliveryOf } from './context.js';
+import { HandlerFailure } from './handler-failure.js';
+import type { HandlerCall } from './handler-hook.js';
+import { HandlerRun } from './handler-run.js';
+
+/**
+ * Calls a handler through Nest's pipeline. Nest's own `handleEvent` would not do: it resolves before
+ * an Observable ends, and a failing handler resolves too, to an Observable that errors.
+ */
+export async function invoke(
+  binding: Binding,
+  { data, context, reply, replyEarlyError }: HandlerCall,
+): Promise<void> {
+  const run = new HandlerRun(deliveryOf(context), binding.endpoint, binding.method);
+  const substitutes: unknown[] = [];
+  const onValue = (value: unknown): void => {
+    if (value === undefined || !reply) return;
+    if (run.hasFailed) substitutes.push(value);
+    else reply(value);
+  };
+
+  let emitted: { error: unknown } | undefined;
+  let rejected: { error: unknown } | undefined;
+  try {
+    const result: unknown = await run.start(() => binding.callback(data, context));
+    if (isObservable(result)) emitted = await run.start(() => runToEnd(result, onValue));
+    else onValue(result);
+  } catch (error) {
+    rejected = { error };
+  }
+  if (emitted && run.isStillWorking) replyEarlyError?.(emitted.error);
+  await run.end();
+  if (emitted || rejected || run.hasFailed) throw new HandlerFailure(run, { emitted, rejected, substitutes });
+}
+
+/** Subscribes exactly once: with an interceptor, each subscription runs the handler. */
+function runToEnd(
+  stream: Observable<unknown>,
+  next: (value: unknown) => void,
+): Promise<{ error: unknown } | undefined> {
+  return new Promise((resolve) => {
+    stream.subscribe({ next, error: (error) => resolve({ error }), complete: () => resolve(undefined) });
+  });
+}

@@ -1,0 +1,97 @@
+import { Inject, Injectable, Module } from '@nestjs/common';
+import type { OnApplicationBootstrap, OnModuleDestroy, OnModuleInit, Type } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
+import { ConfigurationError } from '../connection/errors.js';
+import type { HandlerHook } from './handler-hook.js';
+import { handlersOf, observeHandler } from './observe-handlers.js';
+import type { ServiceBusServer } from './server.js';
+import { DEFAULT_NAME } from './tokens.js';
+
+/**
+ * The one owner of start and stop order in an app. Its module is the last to start and the first to
+ * stop, so no handler meets a provider that is not ready or no longer there.
+ */
+@Injectable()
+export class Lifecycle implements OnModuleInit, OnApplicationBootstrap, OnModuleDestroy {
+  /** Add to it before `listen`, from a constructor or a factory. */
+  readonly hooks: HandlerHook[] = [];
+  /** By connection name. */
+  readonly servers = new Map<string, ServiceBusServer>();
+  private starters: (() => void)[] | undefined = [];
+  private readonly stoppers: (() => Promise<void>)[] = [];
+  private stopping?: Promise<void>;
+
+  // In the constructor, because a hybrid app binds its handlers before any init hook.
+  constructor(@Inject(ModulesContainer) private readonly modules: ModulesContainer) {
+    for (const module of modules.values()) {
+      // Nest starts modules from the most distant to the root, and stops them in reverse.
+      if (module.metatype === LifecycleModule) module.distance = -1;
+    }
+    for (const controller of this.classesOf('controllers')) {
+      for (const handler of handlersOf(controller)) observeHandler(controller, handler);
+    }
+  }
+
+  addServer(connectionName: string, server: ServiceBusServer): void {
+    if (this.servers.has(connectionName)) {
+      throw new ConfigurationError(
+        `ServiceBusModule.forRoot is imported twice for the connection "${connectionName}". Import it once, or give each a connectionName.`,
+      );
+    }
+    this.servers.set(connectionName, server);
+  }
+
+  /** Calls back when every init and bootstrap hook has ended; at once, if they have. */
+  whenReady(start: () => void): void {
+    if (this.starters) this.starters.push(start);
+    else start();
+  }
+
+  /** Runs after the handlers have ended, and before any provider is destroyed. */
+  afterHandlersEnd(stop: () => Promise<void>): void {
+    this.stoppers.push(stop);
+  }
+
+  onModuleInit(): void {
+    const controllers = this.classesOf('controllers');
+    for (const provider of this.classesOf('providers')) {
+      const [stray] = controllers.has(provider) ? [] : handlersOf(provider);
+      if (!stray) continue;
+      throw new ConfigurationError(
+        `${provider.name}.${stray.name} has a pattern, but Nest finds handlers only on controllers. Move ${provider.name} from "providers" to "controllers".`,
+      );
+    }
+    for (const controller of controllers) {
+      for (const { name, extras } of handlersOf(controller)) {
+        if (extras.connectionName === undefined && extras.endpoint === undefined) continue;
+        const connectionName = extras.connectionName ?? DEFAULT_NAME;
+        if (this.servers.has(connectionName)) continue;
+        throw new ConfigurationError(
+          `${controller.name}.${name} belongs to the connection "${connectionName}", but no ServiceBusModule.forRoot has that connectionName.`,
+        );
+      }
+    }
+  }
+
+  onApplicationBootstrap(): void {
+    const starters = this.starters ?? [];
+    this.starters = undefined;
+    for (const start of starters) start();
+  }
+
+  onModuleDestroy(): Promise<void> {
+    this.stopping ??= (async () => {
+      await Promise.all(Array.from(this.servers.values(), (server) => server.close()));
+      await Promise.all(this.stoppers.map((stop) => stop()));
+    })();
+    return this.stopping;
+  }
+
+  private classesOf(kind: 'controllers' | 'providers'): Set<Type> {
+    const wrappers = [...this.modules.values()].flatMap((module) => [...module[kind].values()]);
+    return new Set(wrappers.flatMap(({ metatype }) => (metatype?.prototype ? [metatype as Type] : [])));
+  }
+}
+
+@Module({ providers: [Lifecycle], exports: [Lifecycle] })
+export class LifecycleModule {}

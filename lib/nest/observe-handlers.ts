@@ -1,0 +1,84 @@
+import { Catch } from '@nestjs/common';
+import type { Type } from '@nestjs/common';
+import { MetadataScanner } from '@nestjs/core';
+import { HandlerRun } from './handler-run.js';
+import type { HandlerMethod } from './handler-run.js';
+import { SERVICE_BUS } from './tokens.js';
+
+// Nest's metadata keys. It does not export them from its package roots.
+const HANDLER_TYPE = 'microservices:handler_type';
+const TRANSPORT = 'microservices:transport';
+const EXTRAS = 'microservices:pattern_extras';
+const FILTERS = '__exceptionFilters__';
+
+/** The key under which a handler's extras name its method. */
+export const METHOD = Symbol('method');
+
+/** What may follow the pattern in `@MessagePattern` and `@EventPattern`. */
+export interface HandlerExtras {
+  endpoint?: string;
+  connectionName?: string;
+}
+
+export interface DeclaredHandler {
+  name: string;
+  extras: HandlerExtras;
+}
+
+/** Nest asks each filter's types, in turn, whether they match the error. This one takes note, and never does. */
+class Witness {
+  static [Symbol.hasInstance](error: unknown): boolean {
+    const run = HandlerRun.current();
+    if (run?.isActive) run.filtered = { error };
+    return false;
+  }
+}
+
+@Catch(Witness)
+class WitnessFilter {
+  catch(): void {}
+}
+
+/** The methods of a class whose patterns reach this transport. */
+export function handlersOf(type: Type): DeclaredHandler[] {
+  return new MetadataScanner().getAllMethodNames(type.prototype).flatMap((name) => {
+    const method = type.prototype[name];
+    const isOurs =
+      Reflect.hasMetadata(HANDLER_TYPE, method) &&
+      (Reflect.getMetadata(TRANSPORT, method) ?? SERVICE_BUS) === SERVICE_BUS;
+    return isOurs ? [{ name, extras: Reflect.getMetadata(EXTRAS, method) ?? {} }] : [];
+  });
+}
+
+/** Adds to a handler's extras, whether its pattern decorator has run yet or not. */
+export function addExtras(method: object, extras: object): void {
+  Reflect.defineMetadata(EXTRAS, { ...Reflect.getMetadata(EXTRAS, method), ...extras }, method);
+}
+
+/**
+ * Lets us see when a handler really ends, and the error that Nest masks or a filter swallows.
+ * An interceptor would miss guards, and all of a hybrid app without `inheritAppConfig`.
+ * The class changes once, and behaves as before outside our messages.
+ */
+export function observeHandler(controller: Type, { name, extras }: DeclaredHandler): void {
+  if (METHOD in extras) return;
+  const original = controller.prototype[name];
+  const method: HandlerMethod = { label: `${controller.name}.${name}` };
+  const observed = function (this: unknown, ...args: unknown[]): unknown {
+    const run = HandlerRun.current();
+    return run ? run.observe(method, () => original.apply(this, args)) : original.apply(this, args);
+  };
+
+  Object.defineProperties(observed, { name: { value: original.name }, length: { value: original.length } });
+  for (const key of Reflect.getMetadataKeys(original)) {
+    Reflect.defineMetadata(key, Reflect.getMetadata(key, original), observed);
+  }
+  addExtras(observed, { [METHOD]: method });
+  // The last filter is asked first.
+  Reflect.defineMetadata(
+    FILTERS,
+    [...(Reflect.getMetadata(FILTERS, original) ?? []), new WitnessFilter()],
+    observed,
+  );
+  Object.defineProperty(controller.prototype, name, { value: observed, writable: true, configurable: true });
+}

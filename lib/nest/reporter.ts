@@ -1,0 +1,87 @@
+import { printable } from '../connection/log.js';
+import type { Log } from '../connection/log.js';
+import { redact } from '../connection/translate-error.js';
+import { TransportError } from '../message/errors.js';
+import { originalIdOf } from '../message/message.js';
+import type { Delivery } from '../processing/delivery.js';
+import type { EndpointObserver } from '../processing/observer.js';
+import type { Plan } from '../processing/plan.js';
+import { describeError } from '../processing/verdict.js';
+import type { ServerEvents } from './server-events.js';
+
+const UNSETTLED_LOG_EVERY_MS = 10_000;
+
+/** Turns what happens at one endpoint into log lines and events. It never logs a body. */
+export class Reporter implements EndpointObserver {
+  private quietUntil = 0;
+
+  constructor(
+    private readonly endpoint: string,
+    private readonly log: Log,
+    private readonly events: ServerEvents,
+    private readonly onStateChange: () => void,
+  ) {}
+
+  onOutcome(delivery: Delivery, plan: Plan): void {
+    const { outcome, delayMs, failure } = plan;
+    if (failure) this.logFailure(delivery, plan, failure.error);
+    if (!this.events.hasListener('outcome')) return;
+    const { pattern, message, attempt } = delivery;
+    const { endpoint } = this;
+    this.events.emit('outcome', {
+      endpoint,
+      pattern,
+      message,
+      attempt,
+      outcome,
+      delayMs,
+      error: failure?.error,
+    });
+  }
+
+  onUnsettled(delivery: Delivery, error: Error): void {
+    const line = `${this.about(delivery)} could not be settled, and may be delivered again. ${summary(error)}`;
+    // An outage strikes every message in hand at once.
+    if (performance.now() < this.quietUntil) return this.log.debug(line);
+    this.quietUntil = performance.now() + UNSETTLED_LOG_EVERY_MS;
+    this.log.warn(line);
+    this.events.emit('error', error, this.endpoint);
+  }
+
+  onTrouble(delivery: Delivery, what: string, error?: unknown): void {
+    this.log.warn(`${this.about(delivery)} ${what}.${error === undefined ? '' : ` ${summary(error)}`}`);
+    if (error instanceof TransportError) this.events.emit('error', error, this.endpoint);
+  }
+
+  onOutage(reason: Error): void {
+    this.log.error(`The endpoint "${this.endpoint}" cannot receive, and keeps trying. ${summary(reason)}`);
+    this.events.emit('error', reason, this.endpoint);
+    this.onStateChange();
+  }
+
+  onRecovery(): void {
+    this.log.log(`The endpoint "${this.endpoint}" receives again.`);
+    this.onStateChange();
+  }
+
+  private logFailure(delivery: Delivery, { outcome, delayMs }: Plan, error: unknown): void {
+    const fate = outcome === 'retried' ? `retried in ${delayMs} ms` : outcome;
+    const line = `${this.about(delivery)} failed, and is ${fate}. ${summary(error)}`;
+    if (outcome === 'retried') return this.log.warn(line);
+    // The frames alone: the stack's first lines repeat the message, unescaped.
+    const frames = describeError(error)
+      .stack?.split('\n')
+      .filter((frame) => /^\s+at /.test(frame));
+    this.log.error(line, frames?.map((frame) => printable(frame)).join('\n'));
+  }
+
+  private about({ message, pattern, attempt }: Delivery): string {
+    const [id, name] = [originalIdOf(message), pattern ?? ''].map((text) => printable(text, 200));
+    return `Message "${id}" (endpoint "${this.endpoint}", pattern "${name}", attempt ${attempt})`;
+  }
+}
+
+function summary(error: unknown): string {
+  const { name, message } = describeError(error);
+  return printable(redact(`${name}: ${message}`));
+}

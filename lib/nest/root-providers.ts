@@ -1,0 +1,104 @@
+import { ServiceBusAdministrationClient } from '@azure/service-bus';
+import type { OnApplicationShutdown, OnModuleInit, Provider } from '@nestjs/common';
+import { ConfigurationError } from '../connection/errors.js';
+import { Lifecycle } from './lifecycle.js';
+import type {
+  ServiceBusModuleAsyncOptions,
+  ServiceBusModuleOptions,
+  ServiceBusOptionsFactory,
+} from './module-options.js';
+import { Namespace } from './namespace.js';
+import { ServiceBusServer } from './server.js';
+import { readServerOptions } from './server-options.js';
+import {
+  DEFAULT_NAME,
+  getAdminClientToken,
+  getNamespaceToken,
+  getOptionsToken,
+  getSdkClientToken,
+  getServerToken,
+} from './tokens.js';
+
+export function optionsProviders(options: ServiceBusModuleAsyncOptions): Provider[] {
+  const { connectionName, useFactory, inject, useClass, useExisting } = options;
+  const provide = getOptionsToken(connectionName);
+  if ([useFactory, useClass, useExisting].filter(Boolean).length !== 1) {
+    throw new ConfigurationError(
+      'ServiceBusModule.forRootAsync needs one of useFactory, useClass and useExisting.',
+    );
+  }
+  if (useFactory) return [{ provide, useFactory, inject }];
+  const create = (factory: ServiceBusOptionsFactory): unknown => factory.createServiceBusOptions();
+  const provider = { provide, useFactory: create, inject: [useClass ?? useExisting] } as Provider;
+  return useClass ? [useClass, provider] : [provider];
+}
+
+/** What one `forRoot` provides, given its options. All of it is exported. */
+export function rootProviders(connectionName = DEFAULT_NAME): Provider[] {
+  const [options, namespace, server] = [getOptionsToken, getNamespaceToken, getServerToken].map((token) =>
+    token(connectionName),
+  );
+  return [
+    {
+      provide: namespace,
+      inject: [options],
+      useFactory(given: ServiceBusModuleOptions): Namespace {
+        // A misspelt "connection" should be named as such, not reported as missing.
+        readServerOptions(given);
+        return new Namespace({ ...given, connectionName });
+      },
+    },
+    {
+      provide: server,
+      inject: [options, namespace, Lifecycle],
+      useFactory(given: ServiceBusModuleOptions, shared: Namespace, lifecycle: Lifecycle): ServiceBusServer {
+        const host = {
+          namespace: shared,
+          hooks: lifecycle.hooks,
+          whenReady: lifecycle.whenReady.bind(lifecycle),
+        };
+        const created = new ServiceBusServer(given, host);
+        lifecycle.addServer(connectionName, created);
+        return created;
+      },
+    },
+    { provide: `${namespace} hooks`, inject: [namespace, server], useFactory: namespaceHooks },
+    {
+      provide: getSdkClientToken(connectionName),
+      inject: [namespace],
+      useFactory: ({ connection }: Namespace) => connection.client,
+    },
+    {
+      provide: getAdminClientToken(connectionName),
+      inject: [namespace],
+      useFactory: adminClientOnFirstUse,
+    },
+    ...(connectionName === DEFAULT_NAME ? [{ provide: ServiceBusServer, useExisting: server }] : []),
+  ];
+}
+
+/** A global module starts first and shuts down last, so senders work in every other module's hooks. */
+function namespaceHooks(
+  namespace: Namespace,
+  server: ServiceBusServer,
+): OnModuleInit & OnApplicationShutdown {
+  return {
+    onModuleInit() {
+      // A hybrid app may bind its handlers only after init.
+      if (server.getHandlers().size > 0) server.declareNeeds();
+      return namespace.prepare();
+    },
+    onApplicationShutdown: () => namespace.close(),
+  };
+}
+
+/** Nest builds every provider, and a connection that cannot manage entities should fail only those who try. */
+function adminClientOnFirstUse({ connection }: Namespace): ServiceBusAdministrationClient {
+  return new Proxy(Object.create(ServiceBusAdministrationClient.prototype), {
+    get(blank, key) {
+      if (typeof blank[key] !== 'function' || key in Object.prototype) return blank[key];
+      return (...args: unknown[]) =>
+        Reflect.apply(Reflect.get(connection.adminClient, key), connection.adminClient, args);
+    },
+  });
+}

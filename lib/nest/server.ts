@@ -1,0 +1,223 @@
+import { Logger } from '@nestjs/common';
+import { Server } from '@nestjs/microservices';
+import type { CustomTransportStrategy, MessageHandler } from '@nestjs/microservices';
+import { ClosedError } from '../connection/errors.js';
+import { retryWhileUnavailable } from '../connection/retry.js';
+import type { Pattern } from '../message/message.js';
+import { normalizePattern } from '../message/pattern.js';
+import type { MessageFilter } from '../processing/dead-letter-scan.js';
+import { toSequenceNumber } from '../processing/deferred.js';
+import type { SequenceNumber } from '../processing/deferred.js';
+import type { EndpointActivity } from '../processing/endpoint.js';
+import type { RunReport } from '../processing/errand.js';
+import type { Verdict } from '../processing/verdict.js';
+import { ReplySenders } from '../sending/reply-senders.js';
+import { Bindings } from './bindings.js';
+import type { Binding } from './bindings.js';
+import type { ServiceBusContext } from './context.js';
+import { createEndpoint, needsOf, routesOf } from './create-endpoint.js';
+import { Dispatcher } from './dispatcher.js';
+import { EndpointGroup } from './endpoint-group.js';
+import type { HandlerHook } from './handler-hook.js';
+import { HandlerRun } from './handler-run.js';
+import { Namespace } from './namespace.js';
+import { Reporter } from './reporter.js';
+import { Responder } from './responder.js';
+import { ServerEvents } from './server-events.js';
+import type { ServiceBusServerEvents, ServiceBusStatus } from './server-events.js';
+import { pathsReadBy, readServerOptions } from './server-options.js';
+import type { EndpointConfig, ServerConfig, ServiceBusServerOptions } from './server-options.js';
+import { SERVICE_BUS } from './tokens.js';
+
+/** What the module gives its server. */
+export interface ServerHost {
+  namespace: Namespace;
+  hooks: readonly HandlerHook[];
+  /** Calls back when the app's init hooks have ended; at once, if they have. */
+  whenReady(start: () => void): void;
+}
+
+/** The transport strategy: runs `@MessagePattern` and `@EventPattern` handlers on queues and subscriptions. */
+export class ServiceBusServer
+  extends Server<ServiceBusServerEvents, ServiceBusStatus>
+  implements CustomTransportStrategy
+{
+  override transportId: symbol = SERVICE_BUS;
+  /** Tells Nest 12 that we log failed events ourselves. */
+  override readonly propagatesEventHandlerErrors: boolean = true;
+  private readonly log = new Logger('ServiceBusServer');
+  private readonly events = new ServerEvents(this.log);
+  private readonly config: ServerConfig;
+  private readonly namespace: Namespace;
+  private readonly bindings: Bindings;
+  private readonly endpoints: EndpointGroup;
+  private readonly replySenders: ReplySenders;
+  private readonly closed = new AbortController();
+  private needsDeclared = false;
+  private listening?: Promise<void>;
+  private closing?: Promise<void>;
+
+  constructor(options: ServiceBusServerOptions);
+  /** @internal */
+  constructor(options: ServiceBusServerOptions, host: ServerHost);
+  constructor(
+    options: ServiceBusServerOptions,
+    private readonly host?: ServerHost,
+  ) {
+    super();
+    this.config = readServerOptions(options);
+    this.namespace = host?.namespace ?? new Namespace(options);
+    this.bindings = new Bindings(this.namespace.name, this.config.endpoints);
+    this.endpoints = new EndpointGroup(this.config.endpoints);
+    this.replySenders = new ReplySenders(this.namespace.connection);
+  }
+
+  override addHandler(
+    pattern: Pattern,
+    callback: MessageHandler,
+    isEventHandler = false,
+    extras: Binding['extras'] = {},
+  ): void {
+    const route = normalizePattern(pattern);
+    this.bindings.add(route, callback, isEventHandler, extras);
+    // For getHandlers() alone. The base method would chain the callbacks of one pattern.
+    this.messageHandlers.set(route, Object.assign(callback, { isEventHandler, extras }));
+  }
+
+  /** Calls back when receiving can work, or with the reason why not. */
+  listen(callback: (error?: unknown) => void): void {
+    this.listening ??= this.start().catch(async (error) => {
+      await this.close();
+      throw error;
+    });
+    this.listening.then(() => callback(), callback);
+  }
+
+  /** Stops receiving, and resolves when the handlers have ended and their messages are settled. */
+  close(): Promise<void> {
+    return (this.closing ??= this.shutDown());
+  }
+
+  on<Name extends keyof ServiceBusServerEvents, Listener extends ServiceBusServerEvents[Name]>(
+    event: Name,
+    listener: Listener,
+  ): void {
+    this.events.on(event, listener);
+  }
+
+  /** An SDK `ServiceBusClient` for the same namespace. */
+  unwrap<Client>(): Client {
+    return this.namespace.connection.client as Client;
+  }
+
+  /** Stops taking messages. Running handlers go on, and are not waited for. */
+  async pause(endpoint?: string): Promise<void> {
+    await this.endpoints.pause(endpoint);
+    this.publishStatus();
+  }
+
+  resume(endpoint?: string): void {
+    this.endpoints.resume(endpoint);
+    this.publishStatus();
+  }
+
+  /** Whether the endpoint, or every endpoint, has started and is not paused. */
+  isRunning(endpoint?: string): boolean {
+    return this.endpoints.isRunning(endpoint);
+  }
+
+  /** What each endpoint is doing now. */
+  getActivity(): Record<string, EndpointActivity> {
+    return this.endpoints.activity;
+  }
+
+  /** Ends the retry delays that are running under lock. */
+  skipRetryDelays(endpoint?: string): void {
+    for (const chosen of this.endpoints.select(endpoint)) chosen.skipRetryDelays();
+  }
+
+  /** Runs the endpoint's handlers on deferred messages, in this order. One that fails stays deferred. */
+  async processDeferred(endpoint: string, sequenceNumbers: SequenceNumber[]): Promise<RunReport> {
+    const run = HandlerRun.current();
+    const caller = run?.isActive && run.endpoint === endpoint ? run : undefined;
+    const processing = this.endpoints
+      .get(endpoint)
+      .processDeferred(sequenceNumbers.map(toSequenceNumber), caller?.delivery);
+    caller?.waitFor(processing);
+    return processing;
+  }
+
+  /** Runs the endpoint's handlers on its dead letters, and removes those that succeed. */
+  async replayDeadLetters(endpoint: string, filter?: MessageFilter): Promise<RunReport> {
+    return this.endpoints.get(endpoint).replayDeadLetters(filter);
+  }
+
+  /** @internal The module calls it early, so that subscriptions exist before an init hook publishes. */
+  declareNeeds(): void {
+    if (this.needsDeclared) return;
+    this.bindings.assertSound();
+    this.needsDeclared = true;
+    for (const settings of this.config.endpoints) {
+      this.namespace.need(...needsOf(settings, [...this.bindings.of(settings.name).keys()]));
+    }
+  }
+
+  private async start(): Promise<void> {
+    for (const line of this.bindings.describe()) this.log.log(line);
+    this.declareNeeds();
+    await this.namespace.prepare();
+    await Promise.all(this.config.endpoints.map((settings) => this.open(settings)));
+    const start = (): void => {
+      this.endpoints.start();
+      this.publishStatus();
+    };
+    if (this.host) this.host.whenReady(start);
+    else start();
+  }
+
+  private async open(settings: EndpointConfig): Promise<void> {
+    this.closed.signal.throwIfAborted();
+    const { name, allowedReplyQueues } = settings;
+    const ownPaths = this.config.endpoints.flatMap(pathsReadBy);
+    const dispatcher = new Dispatcher(
+      settings,
+      routesOf(this.bindings.of(name), this.host?.hooks ?? []),
+      new Responder(this.replySenders, this.namespace.connection.clock, allowedReplyQueues, ownPaths),
+      (context, work) => this.inProcessingHooks(context, work),
+    );
+    const reporter = new Reporter(name, this.log, this.events, () => this.publishStatus());
+    const endpoint = createEndpoint(
+      settings,
+      this.namespace,
+      (delivery) => dispatcher.dispatch(delivery),
+      reporter,
+    );
+    this.endpoints.add(name, endpoint);
+    await retryWhileUnavailable(() => endpoint.check(), this.config.startTimeoutMs, this.closed.signal);
+  }
+
+  private async shutDown(): Promise<void> {
+    this.closed.abort(new ClosedError('The server is closed.'));
+    await this.endpoints.stop();
+    await this.replySenders.close();
+    if (!this.host) await this.namespace.close();
+    this._status$.next('disconnected');
+  }
+
+  private publishStatus(): void {
+    const states = Object.values(this.endpoints.activity).map(({ state }) => state);
+    if (this.closed.signal.aborted || states.includes('starting')) return;
+    this._status$.next(states.includes('reconnecting') ? 'reconnecting' : 'connected');
+  }
+
+  /** Nest 11.0 has no such hooks. The start hook returns nothing, so the work's end is tracked here. */
+  private inProcessingHooks(context: ServiceBusContext, work: () => Promise<Verdict>): Promise<Verdict> {
+    if (!this.onProcessingStartHook) return work();
+    return new Promise((resolve, reject) => {
+      this.onProcessingStartHook(this.transportId, context, async () => {
+        await work().then(resolve, reject);
+        this.onProcessingEndHook?.(this.transportId, context);
+      });
+    });
+  }
+}

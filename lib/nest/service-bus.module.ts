@@ -1,0 +1,46 @@
+import { Module } from '@nestjs/common';
+import type { DynamicModule } from '@nestjs/common';
+import { featureProviders } from './feature-providers.js';
+import { LifecycleModule } from './lifecycle.js';
+import type {
+  ServiceBusFeatureAsyncOptions,
+  ServiceBusFeatureOptions,
+  ServiceBusModuleAsyncOptions,
+  ServiceBusModuleOptions,
+} from './module-options.js';
+import { optionsProviders, rootProviders } from './root-providers.js';
+
+@Module({})
+export class ServiceBusModule {
+  /** Sets up one namespace for the whole app: its connection, and a server for its endpoints. */
+  static forRoot(options: ServiceBusModuleOptions = {}): DynamicModule {
+    return this.forRootAsync({ connectionName: options.connectionName, useFactory: () => options });
+  }
+
+  static forRootAsync(options: ServiceBusModuleAsyncOptions): DynamicModule {
+    const providers = rootProviders(options.connectionName);
+    return {
+      module: ServiceBusModule,
+      global: true,
+      imports: [...(options.imports ?? []), LifecycleModule],
+      providers: [...optionsProviders(options), ...providers],
+      exports: [...providers, LifecycleModule],
+    };
+  }
+
+  /** Registers senders and clients, for `@InjectSender` and `@InjectClient` in the importing module. */
+  static forFeature({ connectionName, ...feature }: ServiceBusFeatureOptions): DynamicModule {
+    const [senders, clients] = [Object.keys(feature.senders ?? {}), Object.keys(feature.clients ?? {})];
+    return this.forFeatureAsync({ connectionName, senders, clients, useFactory: () => feature });
+  }
+
+  static forFeatureAsync(options: ServiceBusFeatureAsyncOptions): DynamicModule {
+    const { internal, exported } = featureProviders(options);
+    return {
+      module: ServiceBusModule,
+      imports: options.imports,
+      providers: [internal, ...exported],
+      exports: exported,
+    };
+  }
+}
