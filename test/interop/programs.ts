@@ -1,0 +1,96 @@
+import { execFile } from 'node:child_process';
+import { createHash } from 'node:crypto';
+import { existsSync } from 'node:fs';
+import { mkdir, readdir, readFile, rm, writeFile } from 'node:fs/promises';
+import { delimiter, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { promisify } from 'node:util';
+
+const exec = promisify(execFile);
+const sources = fileURLToPath(new URL('.', import.meta.url));
+const cache = fileURLToPath(new URL('../../.cache/interop', import.meta.url));
+
+/** A first run downloads an SDK. */
+export const INSTALL_TIMEOUT_MS = 600_000;
+
+/** Runs one named scenario and resolves to what it saw: the JSON on the last line of its output. */
+export type Program = (connectionString: string, scenario: string, ...args: string[]) => Promise<any>;
+
+/** Installs Microsoft's Python SDK into a virtual environment. Needs Python 3.9 or later. */
+export async function installPython(): Promise<Program> {
+  const requirements = join(sources, 'python/requirements.txt');
+  const windows = process.platform === 'win32';
+  const pythonIn = (venv: string) => join(venv, windows ? 'Scripts/python.exe' : 'bin/python');
+  const venv = await buildOnce('venv', [requirements], async (folder) => {
+    await exec(windows ? 'python' : 'python3', ['-m', 'venv', folder]);
+    await exec(pythonIn(folder), ['-m', 'pip', 'install', '--quiet', '--requirement', requirements]);
+  });
+  return program(pythonIn(venv), ['-B', join(sources, 'python/scenarios.py')], 60_000);
+}
+
+/**
+ * Fetches Microsoft's Java SDK and compiles the scenarios. Needs JDK 17 or later, and Maven.
+ * The default options favour a quick start; a benchmark should pass its own, and a longer timeout.
+ */
+export async function buildJava({
+  jvmOptions = ['-XX:TieredStopAtLevel=1', '-XX:+UseSerialGC'],
+  timeoutMs = 60_000,
+} = {}): Promise<Program> {
+  const pom = join(sources, 'java/pom.xml');
+  const jars = await buildOnce('jars', [pom], (folder) =>
+    exec('mvn', ['-B', '-q', '-f', pom, 'dependency:copy-dependencies', `-DoutputDirectory=${folder}`]),
+  );
+  const libraries = join(jars, '*');
+  const java = join(sources, 'java');
+  const files = (await readdir(java))
+    .filter((name) => name.endsWith('.java'))
+    .map((name) => join(java, name));
+  const classes = await buildOnce('classes', [pom, ...files], (folder) =>
+    exec('javac', [
+      '--release',
+      '17',
+      '-proc:none',
+      '-encoding',
+      'UTF-8',
+      '-cp',
+      libraries,
+      '-d',
+      folder,
+      ...files,
+    ]),
+  );
+  const quiet = '-Dorg.slf4j.simpleLogger.defaultLogLevel=warn';
+  return program('java', [...jvmOptions, quiet, '-cp', classes + delimiter + libraries, 'Main'], timeoutMs);
+}
+
+/** Fills a folder of the cache, unless it was already built from the same inputs. */
+async function buildOnce(name: string, inputs: string[], build: (folder: string) => Promise<unknown>) {
+  const hash = createHash('sha256');
+  for (const input of inputs) hash.update(await readFile(input));
+  const folder = join(cache, name);
+  const stamp = join(folder, `built-from-${hash.digest('hex')}`);
+  if (!existsSync(stamp)) {
+    await rm(folder, { recursive: true, force: true });
+    await mkdir(folder, { recursive: true });
+    await build(folder).catch(explain);
+    await writeFile(stamp, '');
+  }
+  return folder;
+}
+
+function program(command: string, options: string[], timeout: number): Program {
+  return async (connectionString, scenario, ...args) => {
+    const env = { ...process.env, SERVICE_BUS_CONNECTION_STRING: connectionString };
+    const { stdout } = await exec(command, [...options, scenario, ...args], {
+      env,
+      timeout,
+      maxBuffer: 64 * 1024 * 1024,
+    }).catch(explain);
+    return JSON.parse(stdout.trim().split('\n').at(-1)!);
+  };
+}
+
+/** Node's message holds only standard error, and Maven reports on standard output. */
+function explain(error: Error & { stdout?: string; killed?: boolean }): never {
+  throw new Error(`${error.killed ? 'Timed out. ' : ''}${error.message}\n${error.stdout ?? ''}`);
+}
