@@ -1,52 +1,54 @@
 import { FilterEvaluationError } from './errors.js';
 import { MAX_SQL_LENGTH } from './tokens.js';
 
-// A parsed pattern is a list of UTF-16 code units, .NET's characters, and these two wildcards.
-const ANY_ONE = -1;
-const ANY_RUN = -2;
-const WILDCARDS: Partial<Record<string, number>> = { _: ANY_ONE, '%': ANY_RUN };
+/** Sets of places in a pattern, a bit for each. A character is a UTF-16 code unit, as in .NET. */
+interface Pattern {
+  /** The places that this character moves on from. */
+  literals: Map<string, bigint>;
+  /** Those before a `_`, which any character moves on from. */
+  anyOne: bigint;
+  /** Those with a `%`, where any character may stay. */
+  anyRun: bigint;
+  end: bigint;
+}
 
 /**
- * Only the latest `%` is ever retried, so a match takes at most text length times pattern length steps;
- * a regular expression would retry every one of them. As on Azure, no wildcard matches a line feed.
+ * Follows every way through the pattern at once, so the text is read a single time and nothing is retried.
+ * As on Azure, no wildcard matches a line feed.
  */
 export function isLike(text: string, pattern: string, escape: string): boolean {
-  const parts = parsePattern(pattern, escape);
-  let position = 0;
-  let part = 0;
-  let partAfterRun = -1;
-  let endOfRun = 0;
-  while (position < text.length) {
-    if (parts[part] === ANY_RUN) {
-      partAfterRun = ++part;
-      endOfRun = position;
-    } else if (
-      parts[part] === ANY_ONE ? text[position] !== '\n' : parts[part] === text.charCodeAt(position)
-    ) {
-      part++;
-      position++;
-    } else if (partAfterRun >= 0 && text[endOfRun] !== '\n') {
-      part = partAfterRun;
-      position = ++endOfRun;
-    } else {
-      return false;
-    }
+  const { literals, anyOne, anyRun, end } = parsePattern(pattern, escape);
+  let reached = 1n;
+  for (let index = 0; index < text.length && reached !== 0n; index++) {
+    const literal = literals.get(text[index]) ?? 0n;
+    reached =
+      text[index] === '\n'
+        ? (reached & literal) << 1n
+        : ((reached & (literal | anyOne)) << 1n) | (reached & anyRun);
   }
-  return parts.slice(part).every((left) => left === ANY_RUN);
+  return (reached & end) !== 0n;
 }
 
 /** Only the first character of `escape` counts, and it is ignored at the very end of the pattern. */
-function parsePattern(pattern: string, escape: string): number[] {
+function parsePattern(text: string, escape: string): Pattern {
   // A pattern read from a message is held to the size of one written in the rule.
-  if (pattern.length > MAX_SQL_LENGTH) {
+  if (text.length > MAX_SQL_LENGTH) {
     throw new FilterEvaluationError(
-      `The pattern of LIKE has ${pattern.length} characters, and the limit is ${MAX_SQL_LENGTH}`,
+      `The pattern of LIKE has ${text.length} characters, and the limit is ${MAX_SQL_LENGTH}`,
     );
   }
-  const parts: number[] = [];
-  for (let index = 0; index < pattern.length; index++) {
-    if (pattern[index] !== escape[0]) parts.push(WILDCARDS[pattern[index]] ?? pattern.charCodeAt(index));
-    else if (++index < pattern.length) parts.push(pattern.charCodeAt(index));
+  const pattern: Pattern = { literals: new Map(), anyOne: 0n, anyRun: 0n, end: 1n };
+  for (let index = 0; index < text.length; index++) {
+    const isEscaped = text[index] === escape[0];
+    if (isEscaped && ++index === text.length) break;
+    const character = text[index];
+    if (character === '%' && !isEscaped) {
+      pattern.anyRun |= pattern.end;
+      continue;
+    }
+    if (character === '_' && !isEscaped) pattern.anyOne |= pattern.end;
+    else pattern.literals.set(character, (pattern.literals.get(character) ?? 0n) | pattern.end);
+    pattern.end <<= 1n;
   }
-  return parts;
+  return pattern;
 }
