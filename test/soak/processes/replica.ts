@@ -1,0 +1,88 @@
+import 'reflect-metadata';
+import { Controller, Inject, Module } from '@nestjs/common';
+import type { OnModuleDestroy } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { Ctx, EventPattern, Payload } from '@nestjs/microservices';
+import type { AsyncMicroserviceOptions } from '@nestjs/microservices';
+import {
+  DeadLetterException,
+  ServiceBusContext,
+  ServiceBusModule,
+  ServiceBusServer,
+} from 'nestjs-servicebus';
+import { Journal } from '../journal.js';
+import { CONCURRENCY, MAX_ATTEMPTS, PATHS, RETRY_QUEUES, readBriefing } from '../setup.js';
+import type { EndpointName } from '../setup.js';
+import type { Job } from '../workload.js';
+import { reportReady } from './child.js';
+import { Rejected, Work } from './work.js';
+
+const briefing = readBriefing();
+const journal = new Journal(briefing.journal);
+journal.watchProcess();
+
+class WorkService extends Work implements OnModuleDestroy {
+  onModuleDestroy(): void {
+    journal.write('destroyed');
+  }
+}
+
+@Controller()
+class JobsController {
+  constructor(@Inject(WorkService) private readonly work: WorkService) {}
+
+  @EventPattern<string>('queue', { endpoint: 'queue' })
+  fromQueue(@Payload() job: Job, @Ctx() context: ServiceBusContext) {
+    return this.handle(job, context);
+  }
+
+  @EventPattern<string>('subscription', { endpoint: 'subscription' })
+  fromSubscription(@Payload() job: Job, @Ctx() context: ServiceBusContext) {
+    return this.handle(job, context);
+  }
+
+  @EventPattern<string>('sessions', { endpoint: 'sessions' })
+  fromSession(@Payload() job: Job, @Ctx() context: ServiceBusContext) {
+    return this.handle(job, context);
+  }
+
+  private async handle(job: Job, context: ServiceBusContext): Promise<void> {
+    const endpoint = context.getEndpoint() as EndpointName;
+    try {
+      await this.work.run(job, endpoint, context.getAttempt(), () => context.getSignal());
+    } catch (error) {
+      throw error instanceof Rejected ? new DeadLetterException({ reason: 'Rejected' }) : error;
+    }
+  }
+}
+
+const retryQueues: Partial<typeof RETRY_QUEUES> = briefing.retryQueue ? RETRY_QUEUES : {};
+
+@Module({
+  imports: [
+    ServiceBusModule.forRoot({
+      connection: briefing.connection,
+      operationTimeoutMs: briefing.operationTimeoutMs,
+      prefetchCount: briefing.prefetchCount,
+      maxConcurrentCalls: CONCURRENCY,
+      maxConcurrentSessions: CONCURRENCY,
+      retry: { maxAttempts: MAX_ATTEMPTS, delayMs: 20, maxDelayMs: 200 },
+      endpoints: {
+        queue: { queue: PATHS.queue, retry: { queue: retryQueues.queue } },
+        subscription: { topic: 'events', subscription: 'soak', retry: { queue: retryQueues.subscription } },
+        sessions: { queue: PATHS.sessions, sessions: true },
+      },
+    }),
+  ],
+  controllers: [JobsController],
+  providers: [{ provide: WorkService, useValue: new WorkService(journal) }],
+})
+class ReplicaModule {}
+
+const app = await NestFactory.createMicroservice<AsyncMicroserviceOptions>(ReplicaModule, {
+  inject: [ServiceBusServer],
+  useFactory: (strategy: ServiceBusServer) => ({ strategy }),
+});
+app.enableShutdownHooks();
+await app.listen();
+reportReady(() => app.close());
