@@ -1,6 +1,7 @@
 import { InvalidArgumentError } from 'commander';
 import Long from 'long';
 import { entityName, type SourceAddress, subscriptionName } from '../connection/entity.js';
+import { normalizePattern } from '../message/pattern.js';
 
 export const SOURCE_HELP = 'a queue, or a subscription as <topic>/Subscriptions/<name>';
 
@@ -38,6 +39,16 @@ export function queueOrTopic(text: string): string {
   const { entity, subscription } = sourceAddress(text);
   if (subscription !== undefined) throw new InvalidArgumentError('A subscription cannot be used here.');
   return entity;
+}
+
+/** An object pattern may be typed with any spacing and order of keys. */
+export function pattern(text: string): string {
+  try {
+    return text.trimStart().startsWith('{') ? normalizePattern(JSON.parse(text)) : text;
+  } catch {
+    // Any text is a valid subject.
+    return text;
+  }
 }
 
 /** For an option that may be given several times. */

@@ -5,6 +5,7 @@ import { fileURLToPath } from 'node:url';
 import { ServiceBusClient, type ServiceBusMessage } from '@azure/service-bus';
 import { jest } from '@jest/globals';
 import { type EmulatorOptions, ServiceBusEmulator } from 'nestjs-servicebus/emulator';
+import rhea from 'rhea';
 import { run } from '../../lib/cli/program.js';
 import { Terminal } from '../../lib/cli/terminal.js';
 
@@ -129,6 +130,14 @@ describe('every command', () => {
       'error: "nowhere" does not exist. The list command shows what does.\n',
     );
     expect(await failure(`peek ${bus.connectionString}`)).toContain('SharedAccessKey=[hidden]');
+  });
+
+  it('reaches the namespace through a custom endpoint', async () => {
+    const gateway = await ServiceBusEmulator.start({ queues: { behind: {} } });
+    const { code } = await cli(`send behind 1 --custom-endpoint sb://127.0.0.1:${gateway.port}`);
+    const { active } = gateway.counts('behind');
+    await gateway.stop();
+    expect([code, active]).toEqual([0, 1]);
   });
 
   it('gives up on a broker that does not answer', async () => {
@@ -269,6 +278,11 @@ describe('send', () => {
     ]);
   });
 
+  it('spells an object pattern as Nest routes it', async () => {
+    await cli(['send', 'other', '1', '--pattern', '{ "role": "math", "cmd": "sum" }']);
+    expect(bus.messages('other')[0].subject).toBe('{"cmd":"sum","role":"math"}');
+  });
+
   it('schedules', async () => {
     await json('send other 1 --delay 15m');
     expect(bus.messages('other')[0].scheduledEnqueueTimeUtc!.getTime() - Date.now()).toBeCloseTo(900_000, -5);
@@ -352,6 +366,19 @@ describe('dead-letters', () => {
     await deadLetter('other', [{ body: { a: 1 }, bodyType: 'value' } as ServiceBusMessage]);
     await json('dead-letters resubmit other');
     expect(await json('peek other')).toMatchObject([{ bodyEncoding: 'amqp', body: '{"a":1}' }]);
+  });
+
+  it("resubmits another language's UUID and large integer with their types", async () => {
+    const applicationProperties = {
+      id: rhea.types.wrap_uuid(Buffer.alloc(16, 0xab)),
+      ticks: rhea.types.wrap_long(Buffer.alloc(8, 7)),
+    };
+    await deadLetter('other', [{ body: 1, applicationProperties } as never]);
+    await json('dead-letters resubmit other');
+    expect(bus.messages('other')[0].applicationProperties).toMatchObject({
+      id: 'abababab-abab-abab-abab-abababababab',
+      ticks: 0x0707070707070707n,
+    });
   });
 
   it('keeps the order of a session', async () => {

@@ -1,6 +1,7 @@
 import { type Command, Option } from 'commander';
 import type { SourceAddress } from '../../connection/entity.js';
 import {
+  pattern,
   queueOrTopic,
   repeated,
   sequenceNumber,
@@ -24,7 +25,7 @@ export function addDeadLettersCommand(program: Command, terminal: Terminal): voi
     namespaceCommand(group, name, description)
       .argument('<entity>', SOURCE_HELP, sourceAddress)
       .option('--reason <reason>', 'only with this reason; repeatable', repeated(String))
-      .option('--pattern <pattern>', 'only with this pattern; repeatable', repeated(String))
+      .option('--pattern <pattern>', 'only with this pattern; repeatable', repeated(pattern))
       .option('--sequence-number <n>', 'only this message; repeatable', repeated(sequenceNumber))
       .option('--transfer', 'use the transfer dead-letter queue');
   const open = async (

@@ -1,5 +1,5 @@
 import { type Command, InvalidArgumentError } from 'commander';
-import { milliseconds, queueOrTopic, repeated } from '../arguments.js';
+import { milliseconds, pattern, queueOrTopic, repeated } from '../arguments.js';
 import { connected, namespaceCommand, type NamespaceOptions } from '../namespace.js';
 import type { SendOptions } from '../tasks/send.js';
 import type { Terminal } from '../terminal.js';
@@ -9,7 +9,7 @@ export function addSendCommand(program: Command, terminal: Terminal): void {
     .argument('<entity>', 'a queue or a topic', queueOrTopic)
     .argument('[body]', 'JSON, unless --content-type says otherwise')
     .option('--file <path>', 'read the body from this file; - is standard input')
-    .option('--pattern <pattern>', 'the pattern of the handler, sent as the subject')
+    .option('--pattern <pattern>', 'the pattern of the handler, sent as the subject', pattern)
     .option('--session-id <id>', 'the session that it belongs to')
     .option('--message-id <id>', 'a UUID by default')
     .option('--correlation-id <id>', 'for tracing and correlation filters')

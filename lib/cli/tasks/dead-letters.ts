@@ -6,10 +6,11 @@ import { COMPLETE } from '../../connection/settlement.js';
 import type { Source } from '../../connection/source.js';
 import { redact } from '../../connection/translate-error.js';
 import { copyOf } from '../../message/copy.js';
-import type { ReceivedMessage, WireMessage } from '../../message/message.js';
+import type { ReceivedMessage } from '../../message/message.js';
 import { DeadLetterScan } from '../../processing/dead-letter-scan.js';
 import type { Delivery } from '../../processing/delivery.js';
 import { Senders } from '../../sending/senders.js';
+import { pattern as patternOf } from '../arguments.js';
 import type { Context } from '../namespace.js';
 import { browse, keyOf } from './browse.js';
 import { type MessageView, printInFull, viewOf } from './message-view.js';
@@ -97,7 +98,7 @@ export class DeadLetters {
       await this.remove('resubmitted', await this.selectedKeys(), async (letter) => {
         const number = `Message ${keyOf(letter.message)}`;
         try {
-          await sender.sendEncoded(copyOf(letter.message, this.source.path) as WireMessage);
+          await sender.sendEncoded(copyOf(letter.message, this.source.path));
         } catch (error) {
           if (!isAboutOneMessage(error)) throw error;
           terminal.note(`${number} was refused, and stays: ${redact(error.message)}`);
@@ -166,7 +167,7 @@ export class DeadLetters {
     const allows = (values: string[] | undefined, value: string): boolean => values?.includes(value) ?? true;
     let found = 0;
     for await (const message of browse(this.context, this.source)) {
-      if (!allows(reason, reasonOf(message)) || !allows(pattern, message.subject ?? '')) continue;
+      if (!allows(reason, reasonOf(message)) || !allows(pattern, patternOf(message.subject ?? ''))) continue;
       if (!allows(keys, keyOf(message))) continue;
       yield message;
       if (++found === count) return;
