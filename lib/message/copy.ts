@@ -1,28 +1,40 @@
 import { createHash } from 'node:crypto';
-import type { ServiceBusMessage } from '@azure/service-bus';
+import rhea from 'rhea';
 import { bytesOf } from './decode.js';
 import { Property, originalIdOf } from './message.js';
-import type { ReceivedMessage } from './message.js';
+import type { ReceivedMessage, WireMessage } from './message.js';
+
+const STALE_PROPERTIES: string[] = ['DeadLetterReason', 'DeadLetterErrorDescription', Property.attempt];
 
 /**
  * A received message, ready to be sent again with the same bytes and no time-to-live.
  * Duplicate detection would drop it under its old id. The new one depends only on where and when
  * the message was stored, so that a repeat of this very copy is still dropped.
  */
-export function copyOf(message: ReceivedMessage, sourcePath: string): ServiceBusMessage {
+export function copyOf(message: ReceivedMessage, sourcePath: string): WireMessage {
   const place = [sourcePath.toLowerCase(), message.sequenceNumber?.toString(), message.enqueuedTimeUtc];
-  const properties = { ...message.applicationProperties, [Property.originalId]: originalIdOf(message) };
-  for (const stale of ['DeadLetterReason', 'DeadLetterErrorDescription', Property.attempt]) {
-    Reflect.deleteProperty(properties, stale);
-  }
+  const properties = Object.entries(message.applicationProperties ?? {})
+    .filter(([name]) => !STALE_PROPERTIES.includes(name))
+    .map(([name, value]) => [name, withItsAmqpType(value)]);
   const { contentType, correlationId, partitionKey, replyTo, replyToSessionId, sessionId, subject, to } =
     message;
-  return {
+  const copy = {
     ...{ contentType, correlationId, partitionKey, replyTo, replyToSessionId, sessionId, subject, to },
     // The SDK takes the body's AMQP type from here.
-    ...{ _rawAmqpMessage: message._rawAmqpMessage },
+    _rawAmqpMessage: message._rawAmqpMessage,
     messageId: createHash('sha256').update(JSON.stringify(place)).digest('hex'),
     body: bytesOf(message) ?? message.body,
-    applicationProperties: properties,
+    applicationProperties: {
+      ...Object.fromEntries(properties),
+      [Property.originalId]: originalIdOf(message),
+    },
   };
+  return copy as WireMessage;
+}
+
+/** A UUID and a large long arrive as bytes, which the service refuses in a property. */
+function withItsAmqpType(value: unknown): unknown {
+  if (!Buffer.isBuffer(value)) return value;
+  if (value.length === 16) return rhea.types.wrap_uuid(value);
+  return value.length === 8 ? rhea.types.wrap_long(value) : value;
 }

@@ -1,4 +1,5 @@
 import { isDate } from 'node:util/types';
+import rhea from 'rhea';
 import { InvalidMessageError } from './errors.js';
 import type { MessageOptions, PropertyValue, WireMessage } from './message.js';
 
@@ -101,6 +102,11 @@ function sumOver(message: WireMessage, measure: (value: unknown) => number): num
     sum += measure(name) + measure(value);
   }
   return sum;
+}
+
+/** A copy of a received message may hold an AMQP value instead of bytes. */
+export function bodySizeOf({ body }: { body: unknown }): number {
+  return Buffer.isBuffer(body) ? body.length : rhea.message.encode({ body }).length;
 }
 
 /** An upper estimate of what a message takes on the wire beside its body. */

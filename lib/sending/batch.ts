@@ -1,4 +1,4 @@
-import { headerSizeOf, leastSizeOf } from '../message/limits.js';
+import { bodySizeOf, headerSizeOf, leastSizeOf } from '../message/limits.js';
 import type { WireMessage } from '../message/message.js';
 
 // The service takes 4,500, but a throttled Standard namespace admits only 1,000 messages a second.
@@ -10,7 +10,7 @@ export interface Sized {
 }
 
 export function sizeOf(message: WireMessage): number {
-  return message.body.length + headerSizeOf(message);
+  return bodySizeOf(message) + headerSizeOf(message);
 }
 
 /** For sure. One within a few hundred bytes of the limit is left to the broker. */
@@ -33,7 +33,7 @@ export class BatchMeter {
   add({ message, bytes }: Sized): boolean {
     if (this.count > 0 && (this.count >= MAX_BATCH_COUNT || this.bytes + bytes > this.maxBytes)) return false;
     // The envelope of a batch repeats the header of its first message.
-    this.bytes += this.count++ === 0 ? 2 * bytes - message.body.length : bytes;
+    this.bytes += this.count++ === 0 ? 2 * bytes - bodySizeOf(message) : bytes;
     return true;
   }
 }

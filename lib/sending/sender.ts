@@ -14,16 +14,20 @@ export interface SendOptions {
 
 /** Sends to one queue or topic. */
 export class Sender {
+  // Truly private, so that printing a service that holds a sender prints no key.
+  readonly #queue: SendQueue;
   private readonly aborts = new AbortWatch();
 
   /** @internal */
   constructor(
-    private readonly queue: SendQueue,
+    queue: SendQueue,
     private readonly serializer?: MessageSerializer,
-  ) {}
+  ) {
+    this.#queue = queue;
+  }
 
   get entityPath(): string {
-    return this.queue.outlet.path;
+    return this.#queue.outlet.path;
   }
 
   /**
@@ -49,17 +53,17 @@ export class Sender {
   /** Makes the message appear at that time. To send many without tickets, set `scheduledEnqueueTimeUtc`. */
   async schedule(message: OutgoingMessage, at: Date, options?: SendOptions): Promise<ScheduleTicket> {
     return this.aborts.race(options?.abortSignal, (signal) =>
-      schedule(this.queue, this.encode(message), at, signal),
+      schedule(this.#queue, this.encode(message), at, signal),
     );
   }
 
   cancelScheduled(ticket: ScheduleTicket, options?: SendOptions): Promise<void> {
-    return this.aborts.race(options?.abortSignal, (signal) => cancelScheduled(this.queue, ticket, signal));
+    return this.aborts.race(options?.abortSignal, (signal) => cancelScheduled(this.#queue, ticket, signal));
   }
 
   /** Opens the link now, so that the first send does not wait for it. */
   open(options?: SendOptions): Promise<void> {
-    return this.aborts.race(options?.abortSignal, (signal) => retrying(this.queue, signal, async () => {}));
+    return this.aborts.race(options?.abortSignal, (signal) => retrying(this.#queue, signal, async () => {}));
   }
 
   /** Checks and serializes a message now, for `sendEncoded()` to send later. */
@@ -80,10 +84,10 @@ export class Sender {
       };
       let abort: (reason: unknown) => void;
       if ('body' in messages) {
-        const parcel = this.queue.add(messages, onDone);
-        abort = (reason) => this.queue.finish(parcel, reason);
+        const parcel = this.#queue.add(messages, onDone);
+        abort = (reason) => this.#queue.finish(parcel, reason);
       } else {
-        const bulk = new BulkSend(this.queue);
+        const bulk = new BulkSend(this.#queue);
         bulk.run(messages).then(onDone, onDone);
         abort = (reason) => bulk.abort(reason);
       }
