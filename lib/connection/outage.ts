@@ -22,6 +22,11 @@ export class Outage {
     return this.reason !== undefined;
   }
 
+  /** The name of the latest error. */
+  get cause(): string | undefined {
+    return this.reason?.name;
+  }
+
   /** Returns how long to wait before the next attempt. */
   failed(reason: Error): number {
     // A new kind of cause is news: an operator must act on a missing entity, but not on a timeout.

@@ -176,6 +176,15 @@ export class ServiceBusEmulator extends EventEmitter<EmulatorEvents> {
     this.watch.flush();
   }
 
+  /** Brings the scheduled messages of these queues and topics forward, and leaves the clock as it is. */
+  hastenScheduled(paths: string[], ms: number): void {
+    if (!(ms >= 0)) throw new RangeError(`Schedules move only forward, and not by ${ms} ms.`);
+    // Finite, so that they keep their order.
+    const step = Math.min(ms, Number.MAX_SAFE_INTEGER);
+    for (const path of paths) this.namespace.getDestination(path).hastenScheduled(step);
+    this.advanceClock(0);
+  }
+
   /** Removes all messages, session state and duplicate history. Entities and links stay, so clients go on. */
   purge(): void {
     for (const entity of this.namespace.all()) entity.purge();

@@ -5,6 +5,8 @@ import { type MessageEvent, snapshotOf } from './inspection.js';
 
 export interface EmulatorEvents {
   message: [MessageEvent];
+  /** A sender's message has reached its queue or topic, also if no subscription takes it. */
+  accepted: [Omit<MessageEvent, 'type'>];
 }
 
 /**
@@ -12,15 +14,24 @@ export interface EmulatorEvents {
  * before any client hears of it, so a listener may look at anything and cause any fault.
  */
 export class Watch implements Observer {
-  private readonly events: MessageEvent[] = [];
+  private readonly events: (() => void)[] = [];
   private readonly checks = new Set<() => void>();
   private isFlushDue = false;
 
   constructor(private readonly emitter: EventEmitter<EmulatorEvents>) {}
 
   message(type: MessageEventType, path: string, message: StoredMessage): void {
-    if (this.emitter.listenerCount('message') > 0)
-      this.events.push({ type, path, message: snapshotOf(message) });
+    if (this.emitter.listenerCount('message') > 0) {
+      const event = { type, path, message: snapshotOf(message) };
+      this.events.push(() => this.emitter.emit('message', event));
+    }
+    this.changed();
+  }
+
+  accepted(path: string, message: StoredMessage): void {
+    if (this.emitter.listenerCount('accepted') === 0) return;
+    const event = { path, message: snapshotOf(message) };
+    this.events.push(() => this.emitter.emit('accepted', event));
     this.changed();
   }
 
@@ -34,7 +45,7 @@ export class Watch implements Observer {
   }
 
   flush(): void {
-    for (const event of this.events.splice(0)) this.emitter.emit('message', event);
+    for (const emit of this.events.splice(0)) emit();
     for (const check of this.checks) check();
   }
 

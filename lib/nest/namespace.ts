@@ -7,6 +7,7 @@ import { isTransient } from '../connection/translate-error.js';
 import { Senders } from '../sending/senders.js';
 import type { EntityNeed, ProvisionMode } from '../topology/declarations.js';
 import { provision } from '../topology/provision.js';
+import { standInScope } from './stand-in.js';
 import { DEFAULT_NAME } from './tokens.js';
 
 export interface NamespaceOptions extends ConnectionOptions {
@@ -31,6 +32,7 @@ export class Namespace {
   readonly senders: Senders;
   private readonly mode: NamespaceOptions['provision'];
   private readonly logger = new Logger('ServiceBus');
+  private readonly standIn = standInScope.getStore();
   private needs: EntityNeed[] = [];
   private checks: (() => Promise<void>)[] = [];
   private readonly closers: (() => Promise<void>)[] = [];
@@ -38,14 +40,17 @@ export class Namespace {
   private closing?: Promise<void>;
 
   constructor(options: NamespaceOptions) {
+    if (this.standIn)
+      options = { ...options, connection: this.standIn.connectionString, provision: 'create' };
     this.name = options.connectionName ?? DEFAULT_NAME;
     this.mode = options.provision;
     this.connection = new Connection(options);
     this.senders = new Senders(this.connection);
+    this.standIn?.adopt(this);
   }
 
   need(...needs: EntityNeed[]): void {
-    this.needs.push(...needs);
+    this.needs.push(...needs.map((need) => this.standIn?.amend(need) ?? need));
   }
 
   /** A refusal fails the start. An unreachable broker does not, since the app may have other work. */

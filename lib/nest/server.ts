@@ -152,6 +152,11 @@ export class ServiceBusServer
     return this.endpoints.get(endpoint).replayDeadLetters(filter);
   }
 
+  /** @internal */
+  get endpointConfigs(): readonly EndpointConfig[] {
+    return this.config.endpoints;
+  }
+
   /** @internal The module calls it early, so that subscriptions exist before an init hook publishes. */
   declareNeeds(): void {
     if (this.needsDeclared) return;

@@ -38,6 +38,8 @@ export type EndpointState = 'starting' | 'running' | 'reconnecting' | 'paused' |
 
 export interface EndpointActivity {
   state: EndpointState;
+  /** While reconnecting: the name of the latest error. */
+  cause?: string;
   /** Handlers that run now. */
   running: number;
   /** Those of them that have outlived `handlerTimeoutMs`. */
@@ -57,8 +59,6 @@ export class Endpoint {
   private readonly stopped = new AbortController();
   private phase: Exclude<EndpointState, 'reconnecting'> = 'starting';
   private ticker?: NodeJS.Timeout;
-  private probing?: Promise<void>;
-  private nextProbeAt = 0;
   private stopping?: Promise<void>;
 
   constructor(private readonly parts: EndpointParts) {
@@ -87,9 +87,10 @@ export class Endpoint {
 
   get activity(): EndpointActivity {
     const { runner, concluder } = this.bench;
-    const cutOff = this.phase === 'running' && this.consumers.some(({ outage }) => outage.isOn);
+    const cutOff = this.phase === 'running' && this.consumers.find(({ outage }) => outage.isOn);
     return {
       state: cutOff ? 'reconnecting' : this.phase,
+      ...(cutOff && { cause: cutOff.outage.cause }),
       running: runner.running,
       stuck: runner.stuck,
       waiting: concluder.waiting,
@@ -169,17 +170,7 @@ export class Endpoint {
       this.parts.observer.onTrouble(delivery, 'has a stuck handler', delivery.signal.reason);
     }
     for (const consumer of this.consumers) consumer.tick();
-    if (this.phase === 'running') this.probe();
-  }
-
-  /** A dead network looks just like an empty queue, until the broker is asked something. */
-  private probe(): void {
-    if (performance.now() < this.nextProbeAt) return;
-    const { operationTimeoutMs } = this.parts.connection;
-    this.probing ??= this.source
-      .probe(operationTimeoutMs)
-      .catch(() => void (this.nextProbeAt = performance.now() + operationTimeoutMs))
-      .finally(() => (this.probing = undefined));
+    if (this.phase === 'running') this.source.watchForSilence();
   }
 
   private async runErrand(work: (errand: Errand) => Promise<void>): Promise<RunReport> {

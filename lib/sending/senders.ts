@@ -15,6 +15,11 @@ export class Senders {
 
   constructor(private readonly connection: Connection) {}
 
+  /** The entities for which a send is under way. */
+  get busyPaths(): string[] {
+    return [...this.queues.values()].filter(({ isIdle }) => !isIdle).map(({ outlet }) => outlet.path);
+  }
+
   create(options: DestinationOptions): Sender {
     if (this.closed) throw new ClosedError('The Service Bus connection is closed.');
     const path = destinationOf(options);

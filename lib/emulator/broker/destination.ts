@@ -9,10 +9,16 @@ import type { Arrival, Content, MessageFields, StoredMessage } from './message.j
 /** High enough that sequence numbers pass 2^53, as they do on Azure. */
 const FIRST_PARTITION = 51;
 
+interface Appointment {
+  message: StoredMessage;
+  dueAt: number;
+  arrive: () => void;
+}
+
 /** An entity that can be sent to. It numbers messages, drops duplicates and holds scheduled messages back. */
 export abstract class Destination extends Entity {
   private history = new DuplicateHistory(this.surroundings.clock);
-  private readonly scheduled = new Map<bigint, { message: StoredMessage; timer: Timer }>();
+  private readonly scheduled = new Map<bigint, { timer: Timer } & Appointment>();
   private lastPosition = 0;
 
   get maxMessageBytes(): number {
@@ -87,19 +93,28 @@ export abstract class Destination extends Entity {
     const dueAt = fields.scheduledEnqueueTimeUtc?.getTime() ?? 0;
     const message = this.toStored(content, arrival);
     const { sequenceNumber } = message;
+    if (hops === 0) this.surroundings.observer.accepted?.(this.path, message);
     if (dueAt <= clock.now()) {
       this.put(content, arrival);
       return sequenceNumber;
     }
-    const timer = clock.at(dueAt, () => {
+    const arrive = (): void => {
       this.unschedule(sequenceNumber);
       this.touch();
       this.put(content, this.stamp(fields, hops));
-    });
+    };
     message.state = 'scheduled';
-    this.scheduled.set(sequenceNumber, { message, timer });
+    this.scheduled.set(sequenceNumber, { message, dueAt, arrive, timer: clock.at(dueAt, arrive) });
     this.messages.add(message);
     return sequenceNumber;
+  }
+
+  hastenScheduled(ms: number): void {
+    for (const appointment of this.scheduled.values()) {
+      appointment.timer.cancel();
+      appointment.dueAt -= ms;
+      appointment.timer = this.surroundings.clock.at(appointment.dueAt, appointment.arrive);
+    }
   }
 
   cancelScheduled(sequenceNumbers: readonly bigint[]): void {

@@ -28,6 +28,8 @@ export type MessageEventType =
 /** Is told of changes while they are under way, so it must not call back into the broker. */
 export interface Observer {
   message(type: MessageEventType, path: string, message: StoredMessage): void;
+  /** A queue or topic has taken a message from a sender. */
+  accepted?(path: string, message: StoredMessage): void;
   changed(): void;
 }
 

@@ -1,0 +1,13 @@
+import { AsyncLocalStorage } from 'node:async_hooks';
+import type { EntityNeed } from '../topology/declarations.js';
+import type { Namespace } from './namespace.js';
+
+/** Takes the place of whatever namespace an app is configured for. */
+export interface StandIn {
+  readonly connectionString: string;
+  adopt(namespace: Namespace): void;
+  amend(need: EntityNeed): EntityNeed;
+}
+
+/** The test kit builds an app inside it. It holds nothing outside that call, so other apps in the process see nothing. */
+export const standInScope = new AsyncLocalStorage<StandIn>();

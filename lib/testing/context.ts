@@ -1,0 +1,72 @@
+import Long from 'long';
+import type { Settlement } from '../connection/settlement.js';
+import type { SessionLink } from '../connection/source.js';
+import { encodeMessage } from '../message/encode.js';
+import type { OutgoingMessage, ReceivedMessage } from '../message/message.js';
+import { ServiceBusContext, deliveryOf } from '../nest/context.js';
+import { DEFAULT_NAME } from '../nest/tokens.js';
+import { Delivery } from '../processing/delivery.js';
+
+/** The fields of the message, and its circumstances. */
+export interface TestContextOptions extends Partial<OutgoingMessage> {
+  /** Default `'default'`. */
+  endpoint?: string;
+  /** From 1, the default. */
+  attempt?: number;
+  /** What the session holds at first. It needs a `sessionId`. */
+  sessionState?: unknown;
+}
+
+export type TestSettlement =
+  { kind: 'complete' | 'abandon' | 'defer' } | { kind: 'dead-letter'; reason: string; description: string };
+
+/** A `ServiceBusContext` without a broker, for calling a handler directly. */
+export class TestContext extends ServiceBusContext {
+  constructor({
+    endpoint = DEFAULT_NAME,
+    attempt = 1,
+    sessionState,
+    body = null,
+    ...fields
+  }: TestContextOptions = {}) {
+    const encoded = encodeMessage({ ...fields, body });
+    const message: ReceivedMessage = {
+      ...encoded,
+      deliveryCount: attempt - 1,
+      sequenceNumber: Long.ONE,
+      enqueuedTimeUtc: new Date(),
+      state: 'active',
+      _rawAmqpMessage: { body: encoded.body, bodyType: 'data' },
+    };
+    const session = fields.sessionId === undefined ? undefined : sessionOf(fields.sessionId, sessionState);
+    const origin = { path: endpoint, session, settle: async () => {} };
+    super(new Delivery(message, origin), encoded.subject ?? '', endpoint);
+  }
+
+  /** How the handler has settled the message itself, if it has. */
+  get settlement(): TestSettlement | undefined {
+    const settlement = deliveryOf(this).settlement as Exclude<Settlement, { kind: 'release' }> | undefined;
+    return settlement?.kind === 'dead-letter' ? settlement : settlement && { kind: settlement.kind };
+  }
+
+  /** Aborts `getSignal()`, as a lost lock or a timeout would. */
+  abort(reason = new Error('Aborted by the test.')): void {
+    deliveryOf(this).abort(reason);
+  }
+}
+
+function sessionOf(sessionId: string, initial: unknown): SessionLink {
+  let state = asStored(initial);
+  const link: Partial<SessionLink> = {
+    sessionId,
+    getState: async () => asStored(state),
+    setState: async (next) => void (state = asStored(next)),
+  };
+  return link as SessionLink;
+}
+
+/** Through JSON as on the broker, so that a Date comes back as a string here too. */
+function asStored(state: unknown): unknown {
+  if (state === undefined || state === null) return undefined;
+  return ArrayBuffer.isView(state) ? Buffer.from(state as Uint8Array) : JSON.parse(JSON.stringify(state));
+}

@@ -1,0 +1,93 @@
+import type { MessageSnapshot, ServiceBusEmulator } from '../emulator/index.js';
+import { decodeBody, decodeBytes } from '../message/decode.js';
+import { originalIdOf, Property } from '../message/message.js';
+import type { OutcomeEvent } from '../nest/server-events.js';
+import type { Outcome } from '../processing/plan.js';
+
+/** A message as a test wants to compare it. */
+export interface TestMessage extends Omit<MessageSnapshot, 'body'> {
+  /** The queue, topic or `topic/Subscriptions/name`. */
+  entity: string;
+  pattern: string | undefined;
+  /** Decoded by its content type; the bytes, if it cannot be. */
+  body: unknown;
+  bytes: Buffer;
+}
+
+/** One attempt at one message. */
+export interface TestAttempt {
+  endpoint: string;
+  pattern: string | undefined;
+  body: unknown;
+  messageId: string;
+  sessionId: string | undefined;
+  attempt: number;
+  outcome: Outcome;
+  /** What the handler threw. */
+  error: unknown;
+}
+
+/** Remembers what the app has sent and handled. */
+export class Journal {
+  readonly sent: TestMessage[] = [];
+  readonly attempts: TestAttempt[] = [];
+  /** What the test itself is sending now, as entity and id. */
+  private readonly own = new Set<string[]>();
+
+  constructor(emulator: ServiceBusEmulator) {
+    emulator.on('accepted', ({ path, message }) => {
+      const isPlumbing = [Property.replyIndex, Property.attempt].some(
+        (name) => name in message.applicationProperties,
+      );
+      if (!isPlumbing && !this.claim(keyOf(path, message.messageId)))
+        this.sent.push(toTestMessage(path, message));
+    });
+  }
+
+  /** Keeps the test's own messages out of `sent`. */
+  async excluding<Result>(entity: string, ids: string[], send: () => Promise<Result>): Promise<Result> {
+    const keys = ids.map((id) => keyOf(entity, id));
+    this.own.add(keys);
+    return send().finally(() => this.own.delete(keys));
+  }
+
+  noteOutcome({ endpoint, pattern, message, attempt, outcome, error }: OutcomeEvent): void {
+    const body = decodedOr(message.body, () => decodeBody(message));
+    const [messageId, { sessionId }] = [originalIdOf(message), message];
+    this.attempts.push({ endpoint, pattern, body, messageId, sessionId, attempt, outcome, error });
+  }
+
+  clear(): void {
+    this.sent.length = this.attempts.length = 0;
+  }
+
+  /** Each id counts once, since a handler may send it on while the test's send still waits. */
+  private claim(key: string): boolean {
+    const keys = [...this.own].find((each) => each.includes(key));
+    keys?.splice(keys.indexOf(key), 1);
+    return keys !== undefined;
+  }
+}
+
+export function toTestMessage(entity: string, message: MessageSnapshot): TestMessage {
+  const { body: bytes, contentType, subject: pattern } = message;
+  return {
+    ...message,
+    entity,
+    pattern,
+    body: decodedOr(bytes, () => decodeBytes(bytes, contentType)),
+    bytes,
+  };
+}
+
+function keyOf(entity: string, id: string): string {
+  return `${entity.toLowerCase()} ${id}`;
+}
+
+function decodedOr(raw: unknown, decode: () => unknown): unknown {
+  try {
+    return decode();
+  } catch {
+    return raw;
+  }
+}

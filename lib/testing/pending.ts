@@ -1,0 +1,85 @@
+import { pathOf } from '../connection/entity.js';
+import { printable } from '../connection/log.js';
+import type { MessageSnapshot, ServiceBusEmulator } from '../emulator/index.js';
+import { Property } from '../message/message.js';
+import type { Namespace } from '../nest/namespace.js';
+import type { ServiceBusServer } from '../nest/server.js';
+import type { EndpointConfig } from '../nest/server-options.js';
+import { describeError } from '../processing/verdict.js';
+import type { Journal } from './journal.js';
+
+const MESSAGES_SHOWN = 5;
+
+/** Knows what the app has still to do. */
+export class Pending {
+  constructor(
+    private readonly emulator: ServiceBusEmulator,
+    private readonly servers: ServiceBusServer[],
+    private readonly namespaces: Set<Namespace>,
+    private readonly journal: Journal,
+  ) {}
+
+  get isNone(): boolean {
+    return this.busySenders().length === 0 && this.busyEndpoints().length === 0;
+  }
+
+  /** A line for each busy endpoint and sender, and for the first messages of each endpoint. */
+  describe(): string[] {
+    const endpoints = this.busyEndpoints().flatMap(([server, config]) => {
+      const { state, cause, running, waiting } = server.getActivity()[config.name];
+      const messages = pathsOf(config).flatMap((path) =>
+        this.emulator
+          .messages(path)
+          .filter(
+            ({ state }) => state === 'active' || (state === 'scheduled' && path === config.retry.queue),
+          ),
+      );
+      return [
+        `The endpoint "${config.name}" (${cause ? `${state}: ${cause}` : state}) has ${messages.length} unsettled, ${running} in a handler, ${waiting} in a retry delay`,
+        ...messages
+          .slice(0, MESSAGES_SHOWN)
+          .map((message) => `  ${this.describeMessage(config.name, message)}`),
+      ];
+    });
+    return [...endpoints, ...this.busySenders().map((path) => `A send to "${path}" is under way`)];
+  }
+
+  private busySenders(): string[] {
+    return [...this.namespaces].flatMap(({ senders }) => senders.busyPaths);
+  }
+
+  private busyEndpoints(): [ServiceBusServer, EndpointConfig][] {
+    return this.servers.flatMap((server) =>
+      server.endpointConfigs
+        .filter((config) => this.isBusy(server, config))
+        .map((config): [ServiceBusServer, EndpointConfig] => [server, config]),
+    );
+  }
+
+  private isBusy(server: ServiceBusServer, config: EndpointConfig): boolean {
+    const { state, running, waiting, holding } = server.getActivity()[config.name];
+    // With sessions, `holding` counts the sessions, which are kept for a moment after their last message.
+    if (running + waiting + (config.sessions ? 0 : holding) > 0) return true;
+    return pathsOf(config).some((path) => {
+      const { active, locked, scheduled } = this.emulator.counts(path);
+      const isRead = state !== 'paused' && state !== 'stopped';
+      return locked > 0 || (isRead && active + (path === config.retry.queue ? scheduled : 0) > 0);
+    });
+  }
+
+  private describeMessage(endpoint: string, message: MessageSnapshot): string {
+    const id = String(message.applicationProperties[Property.originalId] ?? message.messageId);
+    const last = this.journal.attempts.findLast(
+      (each) => each.endpoint === endpoint && each.messageId === id,
+    );
+    const session = message.sessionId === undefined ? '' : `, session "${message.sessionId}"`;
+    const { name, message: text } = describeError(last?.error);
+    const failure = last?.error === undefined ? '' : `; attempt ${last.attempt} failed with ${name}: ${text}`;
+    return printable(`"${last?.pattern ?? message.subject ?? ''}" (id "${id}"${session})${failure}`);
+  }
+}
+
+/** What an endpoint receives from. */
+export function pathsOf({ address, retry }: EndpointConfig): string[] {
+  return retry.queue === undefined ? [pathOf(address)] : [pathOf(address), retry.queue];
+}
