@@ -2,6 +2,7 @@ import { encodeMessage } from '../message/encode.js';
 import { InvalidMessageError } from '../message/errors.js';
 import type { MessageSerializer, OutgoingMessage, WireMessage } from '../message/message.js';
 import { AbortWatch } from './abort-watch.js';
+import { exceeds, sizeOf } from './batch.js';
 import { BulkSend } from './bulk-send.js';
 import { cancelScheduled, retrying, schedule } from './scheduling.js';
 import type { ScheduleTicket } from './scheduling.js';
@@ -69,6 +70,13 @@ export class Sender {
   /** Checks and serializes a message now, for `sendEncoded()` to send later. */
   encode(message: OutgoingMessage): WireMessage {
     return encodeMessage(this.serializer ? this.serializer.serialize(message) : message);
+  }
+
+  /** Throws if the message is too large for the entity. The limit is known only while the link is open. */
+  checkSize(message: WireMessage): void {
+    const link = this.#queue.outlet.openLink;
+    const bytes = sizeOf(message);
+    if (link && exceeds({ message, bytes }, link.maxMessageBytes)) throw link.tooLarge(bytes);
   }
 
   sendEncoded(
