@@ -50,6 +50,10 @@ export class Connection {
     this.operationTimeoutMs = options.operationTimeoutMs;
   }
 
+  get isClosed(): boolean {
+    return this.closing !== undefined;
+  }
+
   /** The next place in the pool, in turn, for the links of one queue or topic. */
   channelFor(entity: string): Channel {
     const only = this.#access.kind === 'connectionString' ? this.#access.parts.EntityPath : undefined;

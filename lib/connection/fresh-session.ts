@@ -13,7 +13,7 @@ export async function acceptFreshSession(source: Source, remedy: string): Promis
     const refused = cause instanceof BrokerRefusedError && cause.scope === 'request';
     if (!refused && !(cause instanceof SessionLockedError)) throw cause;
     // The SDK calls any refusal of a named session "locked". A peek finds the other causes.
-    await source.probe(0);
+    await source.probe();
     throw new ConfigurationError(`${JSON.stringify(source.path)} has no sessions. ${remedy}`, { cause });
   }
 }

@@ -44,7 +44,10 @@ export class LockKeeper {
   }
 
   private sweep(): void {
-    if (this.locks.size === 0) this.sweeper = void clearInterval(this.sweeper);
+    if (this.locks.size === 0) {
+      clearInterval(this.sweeper);
+      this.sweeper = undefined;
+    }
     const now = performance.now();
     for (const [holder, lock] of this.locks) {
       // Until the clocks are known to agree, any lock may be the shortest there is.

@@ -53,8 +53,7 @@ interface LinkEntity {
   link?: { _link?: RheaLink };
   maxConcurrentCalls?: number;
   _deliveryDispositionMap?: Map<number, Pending>;
-  _onAmqpError?(context: { sender?: { error?: unknown } }): void;
-  _onAmqpClose?(context: { sender?: { error?: unknown } }): unknown;
+  _onAmqpClose?: (context: { sender?: { error?: unknown } }) => unknown;
 }
 
 interface Internals {
@@ -148,7 +147,9 @@ export function creditHandleOf(receiver: ServiceBusReceiver): CreditHandle | und
         onDrained();
       };
       // A broker that spends the last credit on a message need not answer the drain.
-      const finishIfSpent = (): void => void (link.credit === 0 && finish());
+      const finishIfSpent = (): void => {
+        if (link.credit === 0) finish();
+      };
       if (link.credit === 0) return onDrained();
       link.on('receiver_drained', finish).on('message', finishIfSpent);
       link.drain_credit?.();

@@ -28,6 +28,7 @@ export class SdkSource implements Source {
   private readonly channel: Channel;
   /** One that never attaches, for the calls that go through the entity's management link. */
   private readonly managers = new WeakMap<AmqpConnection, ServiceBusReceiver>();
+  private nextProbeAt = 0;
 
   constructor(
     private readonly connection: Connection,
@@ -87,8 +88,16 @@ export class SdkSource implements Source {
     return this.persist(peeking(from, count));
   }
 
-  async probe(ifQuietForMs: number): Promise<void> {
-    if (this.channel().quietForMs >= ifQuietForMs) await this.ask(peeking(Long.MAX_VALUE, 1));
+  async probe(): Promise<void> {
+    await this.ask(peeking(Long.MAX_VALUE, 1));
+  }
+
+  watchForSilence(): void {
+    const everyMs = this.connection.operationTimeoutMs;
+    if (performance.now() < this.nextProbeAt || this.connection.isClosed) return;
+    if (this.channel().quietForMs < everyMs) return;
+    this.nextProbeAt = performance.now() + everyMs;
+    this.probe().catch(ignore);
   }
 
   private async accept(

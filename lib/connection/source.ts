@@ -52,6 +52,8 @@ export interface Source {
   settleByToken(message: ReceivedMessage, settlement: Settlement): Promise<void>;
   receiveDeferred(sequenceNumber: Long): Promise<ReceivedMessage | undefined>;
   peek(from: Long, count: number): Promise<ReceivedMessage[]>;
-  /** Asks the broker something if it has been quiet for so long. Silence ends the connection and its links. */
-  probe(ifQuietForMs: number): Promise<void>;
+  /** Asks the broker something harmless, which fails on a missing entity or right. */
+  probe(): Promise<void>;
+  /** Call often. A dead network looks like an empty queue until it is probed; silence then ends the links. */
+  watchForSilence(): void;
 }

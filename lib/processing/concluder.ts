@@ -87,7 +87,7 @@ export class Concluder {
       [Property.attempt]: delivery.attempt + 1,
     };
     try {
-      await retryQueue.send(copy as WireMessage);
+      await retryQueue.send(copy);
       return true;
     } catch (error) {
       this.observer.onTrouble(

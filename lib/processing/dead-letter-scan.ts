@@ -5,6 +5,7 @@ import { RELEASE } from '../connection/settlement.js';
 import type { Source } from '../connection/source.js';
 import { Conditions, ignore, patientTimeout } from '../connection/timing.js';
 import { TransportError } from '../message/errors.js';
+import { bodySizeOf } from '../message/limits.js';
 import type { ReceivedMessage } from '../message/message.js';
 import { Intake } from './intake.js';
 import { LockedDelivery } from './locked-delivery.js';
@@ -13,6 +14,7 @@ const PAGE = 100;
 const QUIET_MS = 2_000;
 /** A queue gives its messages in order only, so those to be left stay locked until the end. */
 const MAX_HELD = 20_000;
+const MAX_HELD_BYTES = 512 * 1024 * 1024;
 
 export type MessageFilter = (message: ReceivedMessage) => boolean;
 
@@ -23,14 +25,17 @@ export type MessageFilter = (message: ReceivedMessage) => boolean;
 export class DeadLetterScan {
   private readonly wanted = new Set<string>();
   private readonly arrived: LockedDelivery[] = [];
-  private readonly passed = new Set<LockedDelivery>();
+  /** By sequence number. Their locks are not renewed: an expiry costs a dead letter nothing. */
+  private readonly passed = new Map<string, LockedDelivery>();
+  private passedBytes = 0;
+  private passedInARow = 0;
   private readonly conditions = new Conditions();
   private readonly intake: Intake;
   private failure?: Error;
 
   constructor(
     private readonly source: Source,
-    locks: LockKeeper,
+    private readonly locks: LockKeeper,
     private readonly stopped?: AbortSignal,
   ) {
     const fail = (reason: Error): void => {
@@ -64,8 +69,13 @@ export class DeadLetterScan {
       while (this.wanted.size > 0 && !this.stopped?.aborted) {
         const page = await this.nextPage();
         if (page.length === 0) break;
-        await visit(page.filter(({ message }) => this.wanted.delete(String(message.sequenceNumber))));
-        for (const delivery of page) if (delivery.settlement) this.passed.delete(delivery);
+        const matches = page.filter(({ message }) => this.wanted.delete(String(message.sequenceNumber)));
+        this.passedInARow = matches.length > 0 ? 0 : this.passedInARow + page.length;
+        try {
+          await visit(matches);
+        } finally {
+          for (const delivery of page) if (!delivery.settlement) this.passOver(delivery);
+        }
       }
     } finally {
       await this.giveBack();
@@ -85,9 +95,9 @@ export class DeadLetterScan {
   }
 
   private async nextPage(): Promise<LockedDelivery[]> {
-    if (this.passed.size >= MAX_HELD) {
+    if (Math.max(this.passed.size, this.passedInARow) >= MAX_HELD || this.passedBytes >= MAX_HELD_BYTES) {
       throw new TransportError(
-        `More than ${MAX_HELD} messages that must stay lie ahead of the rest in ${JSON.stringify(this.source.path)}. Deal with those first.`,
+        `Too many messages that must stay lie ahead of the rest in ${JSON.stringify(this.source.path)}; the limit is ${MAX_HELD}, or 512 MiB. Deal with those first.`,
       );
     }
     this.intake.grant(Math.max(PAGE - this.intake.credit - this.arrived.length, 0));
@@ -99,14 +109,21 @@ export class DeadLetterScan {
     await this.conditions.until(() => quiet || this.arrived.length > 0 || this.failure !== undefined);
     cancel();
     if (this.failure) throw this.failure;
-    const page = this.arrived.splice(0);
-    for (const delivery of page) this.passed.add(delivery);
-    return page;
+    return this.arrived.splice(0);
+  }
+
+  private passOver(delivery: LockedDelivery): void {
+    const key = String(delivery.message.sequenceNumber);
+    const expired = this.passed.get(key);
+    if (expired) expired.settle(RELEASE).catch(ignore);
+    else this.passedBytes += bodySizeOf(delivery.message);
+    this.passed.set(key, delivery);
+    this.locks.letGo(delivery);
   }
 
   private async giveBack(): Promise<void> {
     await this.intake.stop();
-    const left = [...this.passed, ...this.arrived];
+    const left = [...this.passed.values(), ...this.arrived];
     await Promise.all(left.map((delivery) => delivery.settle(RELEASE).catch(ignore)));
     await this.intake.whenClosed();
   }

@@ -26,7 +26,7 @@ export class Intake {
   /** Present from `start()` to `stop()`. */
   private active?: AbortController;
   private wasStopped = false;
-  private opening?: Promise<void>;
+  private isOpening = false;
 
   constructor(
     private readonly options: IntakeOptions,
@@ -69,7 +69,8 @@ export class Intake {
   async stop(): Promise<void> {
     this.wasStopped = true;
     this.active?.abort();
-    this.active = this.opening = undefined;
+    this.active = undefined;
+    this.isOpening = false;
     if (this.current) void this.retire(this.current);
     this.current = undefined;
     await this.drain();
@@ -84,7 +85,9 @@ export class Intake {
   }
 
   private replaceLink(afterMs: number): void {
-    if (this.active) this.opening ??= this.keepOpening(afterMs, this.active.signal);
+    if (!this.active || this.isOpening) return;
+    this.isOpening = true;
+    void this.keepOpening(afterMs, this.active.signal);
   }
 
   private async keepOpening(afterMs: number, stopped: AbortSignal): Promise<void> {
@@ -93,7 +96,7 @@ export class Intake {
       try {
         const link = await source.openLink(fixedCredit);
         if (stopped.aborted) return await link.close();
-        this.opening = undefined;
+        this.isOpening = false;
         outage.succeeded();
         return this.adopt(link);
       } catch (error) {

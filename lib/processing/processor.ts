@@ -48,7 +48,7 @@ export class Processor implements Consumer, IntakeListener {
     try {
       await this.intake.attach();
       // Such a link cannot tell us that it was refused.
-      if (!this.intake.elastic) await this.source.probe(0);
+      if (!this.intake.elastic) await this.source.probe();
     } catch (cause) {
       if (!(cause instanceof BrokerRefusedError) || !/session/i.test(cause.message)) throw cause;
       const path = JSON.stringify(this.source.path);

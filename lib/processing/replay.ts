@@ -1,5 +1,6 @@
 import { COMPLETE } from '../connection/settlement.js';
 import type { Source } from '../connection/source.js';
+import { ignore } from '../connection/timing.js';
 import { DeadLetterScan } from './dead-letter-scan.js';
 import type { MessageFilter } from './dead-letter-scan.js';
 import { Delivery } from './delivery.js';
@@ -31,7 +32,7 @@ export class Replay {
   private async attemptInSession(letter: LockedDelivery): Promise<void> {
     const { entity, bench, stopped, report } = this.errand;
     const { sessionId } = letter.message;
-    if (sessionId === undefined) return void (await this.attempt(letter));
+    if (sessionId === undefined) return this.attempt(letter).then(ignore);
 
     const session = this.blockedSessions.has(sessionId)
       ? undefined

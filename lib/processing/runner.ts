@@ -37,7 +37,7 @@ export class Runner {
 
   /** The caller holds a slot. Never rejects. */
   run(delivery: Delivery): Promise<Verdict> {
-    return this.cleanScope.runInAsyncScope(this.track, this, delivery);
+    return this.cleanScope.runInAsyncScope(() => this.track(delivery));
   }
 
   async runInSlot(delivery: Delivery): Promise<Verdict> {

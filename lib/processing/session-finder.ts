@@ -29,7 +29,7 @@ export class SessionFinder {
         const link = await this.source.acceptNextSession();
         if (link) return link;
         if (performance.now() - startedAt > SUSPICIOUSLY_QUICK_MS) continue;
-        await this.source.probe(0);
+        await this.source.probe();
         await sleep(SUSPICIOUSLY_QUICK_MS, this.stopped);
       } catch (error) {
         if (wanted()) this.recoverFrom(error as Error);

@@ -23,7 +23,6 @@ export class ReplySession {
   private readonly closed = new AbortController();
   private readonly conditions = new Conditions();
   private holding?: Promise<void>;
-  private probing?: Promise<void>;
   private unconfirmed = 0;
 
   constructor(
@@ -48,12 +47,8 @@ export class ReplySession {
     await (await this.acceptFresh()).close();
   }
 
-  /** Replaces a connection that has gone silent. */
-  probe(): void {
-    this.probing ??= this.source
-      .probe(this.connection.operationTimeoutMs)
-      .catch(ignore)
-      .finally(() => (this.probing = undefined));
+  watchForSilence(): void {
+    this.source.watchForSilence();
   }
 
   async close(): Promise<void> {

@@ -68,7 +68,8 @@ export class ReplyStream {
       for (;;) {
         try {
           await this.senders.send(this.address.queue, message);
-          return void this.index++;
+          this.index++;
+          return;
         } catch (error) {
           if (!isTransient(error) || !this.callerWaits()) throw error;
         }

@@ -139,7 +139,8 @@ export class Requester {
   }
 
   private probe(): void {
-    if (this.calls.size > 0) this.session.probe();
-    else this.prober = void clearInterval(this.prober);
+    if (this.calls.size > 0) return this.session.watchForSilence();
+    clearInterval(this.prober);
+    this.prober = undefined;
   }
 }

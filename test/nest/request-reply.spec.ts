@@ -48,7 +48,10 @@ const foreignRequest = (fields = {}) => ({
   ...fields,
 });
 
-async function serve(controllers, { server = {}, client = {}, bus: busOptions = {}, kind = undefined } = {}) {
+async function serve(
+  controllers,
+  { server = {}, client = {}, bus: busOptions = {}, kind = 'standalone' } = {},
+) {
   const bus = await startBus({ queues, ...busOptions });
   const app = await startApp(bus, { queue: 'work', ...server }, { controllers, kind });
   return { bus, ...app, client: startClient(bus, { queue: 'work', ...client }) };

@@ -116,7 +116,7 @@ export async function createApp(bus: ServiceBusEmulator, serverOptions, setup: A
     const server: ServiceBusServer = app.get(ServiceBusServer);
     configure?.(app);
     app.connectMicroservice({ strategy: server }, { inheritAppConfig: kind === 'hybrid' });
-    return { app, server, start: async () => void (await app.startAllMicroservices(), await app.init()) };
+    return { app, server, start: () => app.startAllMicroservices().then(() => app.init()) };
   }
 
   const bare = kind === 'bare' ? new ServiceBusServer(options) : undefined;
@@ -127,7 +127,7 @@ export async function createApp(bus: ServiceBusEmulator, serverOptions, setup: A
   cleanUp(() => app.close());
   configure?.(app);
   const server: ServiceBusServer = bare ?? app.get(ServiceBusServer);
-  return { app, server, start: async () => void (await app.listen()) };
+  return { app, server, start: () => app.listen() };
 }
 
 export async function startApp(bus: ServiceBusEmulator, serverOptions, setup: AppSetup = {}) {
