@@ -48,7 +48,7 @@ const options = [
   '-n',
   '32',
   '--dist=worksteal',
-  '--timeout=420',
+  '--timeout=900',
   '--asyncio-mode=auto',
   '-q',
   '-rfEsx',

@@ -417,7 +417,14 @@ describe('topics', () => {
       applicationProperties,
     ]);
     expect(Object.fromEntries(copies)).toEqual({ x: { a: 1 }, y: { RuleName: 'acting' } });
-    expect(await peek(topic, 's')).toHaveLength(2);
+    const numbers = (await peek(topic, 's')).map((each) => [
+      each.sequenceNumber!.toNumber(),
+      each.enqueuedSequenceNumber,
+    ]);
+    expect(numbers).toEqual([
+      [1, 1],
+      [2, 1],
+    ]);
     expect(await peek(topic, 'other')).toMatchObject([{ subject: 'x' }]);
   });
 

@@ -4,7 +4,13 @@ import { Entity } from './entity.js';
 import type { Timer } from './environment.js';
 import { BrokerError, notAllowed, quotaExceeded, tooLarge } from './errors.js';
 import { KB, LIMITS, MB } from './limits.js';
-import type { Arrival, Content, MessageFields, StoredMessage } from './message.js';
+import {
+  type Arrival,
+  type Content,
+  type MessageFields,
+  sequenceNumberOf,
+  type StoredMessage,
+} from './message.js';
 
 /** High enough that sequence numbers pass 2^53, as they do on Azure. */
 const FIRST_PARTITION = 51;
@@ -91,9 +97,8 @@ export abstract class Destination extends Entity {
     if (this.isDuplicate(fields)) return 0n;
     const arrival = this.stamp(fields, hops);
     const dueAt = fields.scheduledEnqueueTimeUtc?.getTime() ?? 0;
-    const message = this.toStored(content, arrival);
-    const { sequenceNumber } = message;
-    if (hops === 0) this.surroundings.observer.accepted?.(this.path, message);
+    const sequenceNumber = sequenceNumberOf(arrival);
+    if (hops === 0) this.surroundings.observer.accepted?.(this.path, () => this.toStored(content, arrival));
     if (dueAt <= clock.now()) {
       this.put(content, arrival);
       return sequenceNumber;
@@ -103,6 +108,7 @@ export abstract class Destination extends Entity {
       this.touch();
       this.put(content, this.stamp(fields, hops));
     };
+    const message = this.toStored(content, arrival);
     message.state = 'scheduled';
     this.scheduled.set(sequenceNumber, { message, dueAt, arrive, timer: clock.at(dueAt, arrive) });
     this.messages.add(message);
@@ -186,8 +192,7 @@ export abstract class Destination extends Entity {
       const spread = key === undefined ? position : createHash('sha256').update(key).digest()[0];
       partition = FIRST_PARTITION + (spread % LIMITS.partitions);
     }
-    const enqueuedAt = this.surroundings.clock.now();
-    return { position, partition, hops, enqueuedAt, cameThroughTopic: this.kind === 'topic' };
+    return { position, partition, hops, enqueuedAt: this.surroundings.clock.now() };
   }
 
   /** What picks the partition. */

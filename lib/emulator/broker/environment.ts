@@ -29,7 +29,7 @@ export type MessageEventType =
 export interface Observer {
   message(type: MessageEventType, path: string, message: StoredMessage): void;
   /** A queue or topic has taken a message from a sender. */
-  accepted?(path: string, message: StoredMessage): void;
+  accepted?(path: string, message: () => StoredMessage): void;
   changed(): void;
 }
 

@@ -52,7 +52,7 @@ export interface MessageLock {
   timer?: Timer;
 }
 
-/** What a queue or topic stamps on a message that it accepts. */
+/** What an entity stamps on a message that it takes in. */
 export interface Arrival {
   /** Counts the entity's messages from 1. */
   readonly position: number;
@@ -61,10 +61,14 @@ export interface Arrival {
   readonly enqueuedAt: number;
   /** How often the message has been forwarded. */
   readonly hops: number;
-  readonly cameThroughTopic: boolean;
+  /** In a subscription, the number that the message had in its topic. */
+  readonly enqueuedSequenceNumber?: bigint;
 }
 
 const POSITION_BITS = 48;
+
+export const sequenceNumberOf = ({ partition, position }: Arrival): bigint =>
+  (BigInt(partition) << BigInt(POSITION_BITS)) | BigInt(position);
 
 export const positionOf = (sequenceNumber: bigint): number =>
   Number(BigInt.asUintN(POSITION_BITS, sequenceNumber));
@@ -88,7 +92,7 @@ export class StoredMessage {
   }
 
   get sequenceNumber(): bigint {
-    return (BigInt(this.arrival.partition) << BigInt(POSITION_BITS)) | BigInt(this.position);
+    return sequenceNumberOf(this.arrival);
   }
 
   get expiresAt(): number {

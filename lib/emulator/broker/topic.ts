@@ -9,7 +9,7 @@ import { Destination } from './destination.js';
 import { Entity, type Surroundings } from './entity.js';
 import { alreadyExists, BrokerError, entityNotFound, invalidArgument, quotaExceeded } from './errors.js';
 import { LIMITS } from './limits.js';
-import type { Arrival, Content } from './message.js';
+import { type Arrival, type Content, sequenceNumberOf } from './message.js';
 import { checkName, type Settings } from './settings.js';
 
 export interface RuleDefinition {
@@ -57,9 +57,8 @@ export class Topic extends Destination {
       system: {
         ...content.fields,
         enqueuedTimeUtc: new Date(arrival.enqueuedAt),
-        sequenceNumber: this.toStored(content, arrival).sequenceNumber,
+        sequenceNumber: sequenceNumberOf(arrival),
         size: content.size,
-        deliveryCount: 0,
       },
       get user() {
         return (user ??= content.applicationProperties());
@@ -77,6 +76,7 @@ export class Subscription extends Entity {
   readonly kind = 'subscription';
   /** By lower-cased name. */
   readonly rules = new Map<string, Rule>();
+  private lastPosition = 0;
 
   constructor(
     readonly topic: Topic,
@@ -122,7 +122,7 @@ export class Subscription extends Entity {
       const copy = this.apply(rule, content, arrival, view);
       if (!copy) continue;
       hasPlainCopy ||= !rule.act;
-      this.put(copy, arrival);
+      this.put(copy, this.renumber(arrival));
     }
   }
 
@@ -151,12 +151,17 @@ export class Subscription extends Entity {
       if (this.settings.deadLetteringOnFilterEvaluationExceptions) {
         const letter = this.toStored(
           content.with({ system: { deadLetterSource: 'FilteringEngine' } }),
-          arrival,
+          this.renumber(arrival),
         );
         this.deadLetter(letter, { reason, description: (error as Error).message });
       }
       return undefined;
     }
+  }
+
+  /** Rules can make several copies of one message, and each needs a number of its own. */
+  private renumber(arrival: Arrival): Arrival {
+    return { ...arrival, position: ++this.lastPosition, enqueuedSequenceNumber: sequenceNumberOf(arrival) };
   }
 
   private compile(definition: RuleDefinition): Rule {

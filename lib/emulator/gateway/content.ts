@@ -157,10 +157,14 @@ export class AmqpContent implements Content {
       if (value) annotations.push(amqp.symbol(name), value);
     };
     const { partitionKey, scheduledEnqueueTimeUtc: dueAt, deadLetterSource } = this.fields;
+    const { enqueuedSequenceNumber } = arrival;
 
     annotate('x-opt-enqueued-time', amqp.timestamp(arrival.enqueuedAt));
     annotate('x-opt-sequence-number', amqp.long(message.sequenceNumber));
-    annotate('x-opt-enqueue-sequence-number', arrival.cameThroughTopic && amqp.long(message.sequenceNumber));
+    annotate(
+      'x-opt-enqueue-sequence-number',
+      enqueuedSequenceNumber !== undefined && amqp.long(enqueuedSequenceNumber),
+    );
     annotate('x-opt-message-state', message.state !== 'active' && amqp.int(STATES[message.state]));
     annotate('x-opt-locked-until', lock && amqp.timestamp(lock.session?.until ?? lock.until));
     annotate('x-opt-partition-key', partitionKey !== undefined && amqp.string(partitionKey));
