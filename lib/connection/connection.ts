@@ -50,6 +50,13 @@ export class Connection {
     this.operationTimeoutMs = options.operationTimeoutMs;
   }
 
+  /** With its port, if it has one. */
+  get host(): string {
+    const access = this.#access;
+    if (access.kind === 'client') return access.client.fullyQualifiedNamespace;
+    return access.kind === 'credential' ? access.host : new URL(access.parts.Endpoint).host;
+  }
+
   get isClosed(): boolean {
     return this.closing !== undefined;
   }

@@ -28,9 +28,9 @@ export class Watch implements Observer {
     this.changed();
   }
 
-  accepted(path: string, message: StoredMessage): void {
+  accepted(path: string, message: () => StoredMessage): void {
     if (this.emitter.listenerCount('accepted') === 0) return;
-    const event = { path, message: snapshotOf(message) };
+    const event = { path, message: snapshotOf(message()) };
     this.events.push(() => this.emitter.emit('accepted', event));
     this.changed();
   }

@@ -7,6 +7,7 @@ import type { Delivery } from '../processing/delivery.js';
 import type { EndpointObserver } from '../processing/observer.js';
 import type { Plan } from '../processing/plan.js';
 import { describeError } from '../processing/verdict.js';
+import type { EndpointMetrics } from '../telemetry/endpoint-metrics.js';
 import type { ServerEvents } from './server-events.js';
 
 const UNSETTLED_LOG_EVERY_MS = 10_000;
@@ -20,10 +21,12 @@ export class Reporter implements EndpointObserver {
     private readonly log: Log,
     private readonly events: ServerEvents,
     private readonly onStateChange: () => void,
+    private readonly metrics?: EndpointMetrics,
   ) {}
 
   onOutcome(delivery: Delivery, plan: Plan): void {
     const { outcome, delayMs, failure } = plan;
+    this.metrics?.onOutcome(delivery, outcome);
     if (failure) this.logFailure(delivery, plan, failure.error);
     if (!this.events.hasListener('outcome')) return;
     const { pattern, message, attempt } = delivery;
@@ -61,6 +64,7 @@ export class Reporter implements EndpointObserver {
 
   onRecovery(): void {
     this.log.log(`The endpoint "${this.endpoint}" receives again.`);
+    this.metrics?.onRecovery();
     this.onStateChange();
   }
 

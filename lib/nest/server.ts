@@ -12,6 +12,7 @@ import type { EndpointActivity } from '../processing/endpoint.js';
 import type { RunReport } from '../processing/errand.js';
 import type { Verdict } from '../processing/verdict.js';
 import { ReplySenders } from '../sending/reply-senders.js';
+import { EndpointTelemetry } from '../telemetry/endpoint-telemetry.js';
 import { Bindings } from './bindings.js';
 import type { Binding } from './bindings.js';
 import type { ServiceBusContext } from './context.js';
@@ -190,11 +191,16 @@ export class ServiceBusServer
       new Responder(this.replySenders, this.namespace.connection.clock, allowedReplyQueues, ownPaths),
       (context, work) => this.inProcessingHooks(context, work),
     );
-    const reporter = new Reporter(name, this.log, this.events, () => this.publishStatus());
+    const telemetry = new EndpointTelemetry(
+      this.namespace.connection,
+      { ...settings, patterns: this.bindings.of(name), activity: () => this.getActivity()[name] },
+      this.closed.signal,
+    );
+    const reporter = new Reporter(name, this.log, this.events, () => this.publishStatus(), telemetry.metrics);
     const endpoint = createEndpoint(
       settings,
       this.namespace,
-      (delivery) => dispatcher.dispatch(delivery),
+      telemetry.wrap((delivery) => dispatcher.dispatch(delivery)),
       reporter,
     );
     this.endpoints.add(name, endpoint);

@@ -7,6 +7,8 @@ import { Property, idToText } from '../message/message.js';
 import type { OutgoingMessage, ReceivedMessage, WireMessage } from '../message/message.js';
 import { readReply, replyIndexOf } from '../message/reply.js';
 import type { Reply } from '../message/reply.js';
+import { under } from '../telemetry/send-tracing.js';
+import type { SendSpan } from '../telemetry/send-tracing.js';
 import { RequestTimeoutError } from './errors.js';
 import { ReplySession } from './reply-session.js';
 import type { Sender } from './sender.js';
@@ -18,6 +20,7 @@ interface Call {
   timeout: NodeJS.Timeout;
   sending: AbortController;
   nextIndex: number;
+  span?: SendSpan;
 }
 
 /** Sends requests, and hands each reply to the call that waits for it. */
@@ -41,8 +44,24 @@ export class Requester {
 
   /** Our own failures reach `onReply` as error replies too. Returns the function that ends the wait. */
   request(message: OutgoingMessage, timeoutMs: number, onReply: Call['onReply']): () => void {
+    const span = this.sender.tracing?.start('request');
+    try {
+      return this.begin(message, timeoutMs, span?.inCallersContext(onReply) ?? onReply, span);
+    } catch (error) {
+      span?.fail(error);
+      span?.end();
+      throw error;
+    }
+  }
+
+  private begin(
+    message: OutgoingMessage,
+    timeoutMs: number,
+    onReply: Call['onReply'],
+    span?: SendSpan,
+  ): () => void {
     if (this.closed) throw new ClosedError('The client is closed.');
-    const request = this.sender.encode(message);
+    const request = this.sender.encodeUnder(span, message);
     const id = request.messageId;
     if (this.calls.has(id)) {
       throw new InvalidMessageError(`A request with the messageId ${JSON.stringify(id)} is already waiting.`);
@@ -57,6 +76,7 @@ export class Requester {
       timeout: setTimeout(onTimeout, timeoutMs),
       sending: new AbortController(),
       nextIndex: 0,
+      span,
     };
     this.calls.set(id, call);
     this.prober ??= setInterval(() => this.probe(), PROBE_EVERY_MS).unref();
@@ -75,10 +95,13 @@ export class Requester {
   }
 
   /** Sends a message that needs no reply, without letting it pass an earlier request of its session. */
-  async emit(message: OutgoingMessage): Promise<void> {
-    const event = this.sender.encode(message);
-    if (this.opening && event.sessionId !== undefined) await this.opening.then(ignore, ignore);
-    await this.sender.sendEncoded(event);
+  emit(message: OutgoingMessage): Promise<void> {
+    const span = this.sender.tracing?.start('send');
+    return under(span, async () => {
+      const event = this.sender.encodeUnder(span, message);
+      if (this.opening && event.sessionId !== undefined) await this.opening.then(ignore, ignore);
+      await this.sender.transfer(event);
+    });
   }
 
   private async send(request: WireMessage, timeoutMs: number, abortSignal: AbortSignal): Promise<void> {
@@ -99,7 +122,7 @@ export class Requester {
       timeToLive: request.sessionId === undefined ? (request.timeToLive ?? leftMs) : undefined,
       applicationProperties: { ...request.applicationProperties, [Property.timeout]: leftMs },
     };
-    await this.sender.sendEncoded(addressed, { abortSignal });
+    await this.sender.transfer(addressed, { abortSignal });
   }
 
   private route(message: ReceivedMessage): void {
@@ -126,6 +149,7 @@ export class Requester {
     } else {
       // An answered request has been sent, so there is nothing to abort.
       if (reply.kind !== 'error') this.calls.delete(id);
+      else call.span?.fail(reply.error);
       this.forget(id, call);
     }
     call.onReply(reply);
@@ -133,6 +157,7 @@ export class Requester {
 
   private forget(id: string, call: Call): void {
     clearTimeout(call.timeout);
+    call.span?.end();
     if (this.calls.get(id) !== call) return;
     this.calls.delete(id);
     call.sending.abort();

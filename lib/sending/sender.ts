@@ -1,6 +1,8 @@
 import { encodeMessage } from '../message/encode.js';
 import { InvalidMessageError } from '../message/errors.js';
 import type { MessageSerializer, OutgoingMessage, WireMessage } from '../message/message.js';
+import { under } from '../telemetry/send-tracing.js';
+import type { SendSpan, SendTracing } from '../telemetry/send-tracing.js';
 import { AbortWatch } from './abort-watch.js';
 import { exceeds, sizeOf } from './batch.js';
 import { BulkSend } from './bulk-send.js';
@@ -13,6 +15,8 @@ export interface SendOptions {
   abortSignal?: AbortSignal;
 }
 
+type Several<Message> = Message | Iterable<Message> | AsyncIterable<Message>;
+
 /** Sends to one queue or topic. */
 export class Sender {
   // Truly private, so that printing a service that holds a sender prints no key.
@@ -23,6 +27,8 @@ export class Sender {
   constructor(
     queue: SendQueue,
     private readonly serializer?: MessageSerializer,
+    /** @internal */
+    readonly tracing?: SendTracing,
   ) {
     this.#queue = queue;
   }
@@ -39,22 +45,17 @@ export class Sender {
     messages: OutgoingMessage | Iterable<OutgoingMessage> | AsyncIterable<OutgoingMessage>,
     options?: SendOptions,
   ): Promise<void> {
-    if (typeof messages === 'object' && messages !== null) {
-      if (Symbol.asyncIterator in messages) return this.sendEncoded(this.encodeEach(messages), options);
-      if (Symbol.iterator in messages) {
-        return this.sendEncoded(
-          Array.from(messages, (message, index) => this.encodeAt(message, index)),
-          options,
-        );
-      }
-    }
-    return this.sendEncoded(this.encode(messages), options);
+    const span = this.tracing?.start('send');
+    return under(span, () => this.transfer(this.encodeAll(messages, span), options));
   }
 
   /** Makes the message appear at that time. To send many without tickets, set `scheduledEnqueueTimeUtc`. */
   async schedule(message: OutgoingMessage, at: Date, options?: SendOptions): Promise<ScheduleTicket> {
-    return this.aborts.race(options?.abortSignal, (signal) =>
-      schedule(this.#queue, this.encode(message), at, signal),
+    const span = this.tracing?.start('schedule');
+    return under(span, () =>
+      this.aborts.race(options?.abortSignal, (signal) =>
+        schedule(this.#queue, this.encodeUnder(span, message), at, signal),
+      ),
     );
   }
 
@@ -67,9 +68,23 @@ export class Sender {
     return this.aborts.race(options?.abortSignal, (signal) => retrying(this.#queue, signal, async () => {}));
   }
 
-  /** Checks and serializes a message now, for `sendEncoded()` to send later. */
+  /** Checks and serializes a message now, with the current trace, for `sendEncoded()` to send later. */
   encode(message: OutgoingMessage): WireMessage {
-    return encodeMessage(this.serializer ? this.serializer.serialize(message) : message);
+    const span = this.tracing?.start('create');
+    try {
+      return this.encodeUnder(span, message);
+    } catch (error) {
+      span?.fail(error);
+      throw error;
+    } finally {
+      span?.end();
+    }
+  }
+
+  /** @internal */
+  encodeUnder(span: SendSpan | undefined, message: OutgoingMessage): WireMessage {
+    const encoded = encodeMessage(this.serializer ? this.serializer.serialize(message) : message);
+    return span ? span.stamp(encoded) : encoded;
   }
 
   /** Throws if the message is too large for the entity. The limit is known only while the link is open. */
@@ -81,8 +96,13 @@ export class Sender {
 
   sendEncoded(
     messages: WireMessage | Iterable<WireMessage> | AsyncIterable<WireMessage>,
-    { abortSignal }: SendOptions = {},
+    options?: SendOptions,
   ): Promise<void> {
+    return under(this.tracing?.startForward(messages), () => this.transfer(messages, options));
+  }
+
+  /** @internal Sends without a span of its own. */
+  transfer(messages: Several<WireMessage>, { abortSignal }: SendOptions = {}): Promise<void> {
     return new Promise((resolve, reject) => {
       abortSignal?.throwIfAborted();
       const onDone = (error?: unknown): void => {
@@ -103,14 +123,27 @@ export class Sender {
     });
   }
 
-  private async *encodeEach(messages: AsyncIterable<OutgoingMessage>): AsyncIterable<WireMessage> {
-    let index = 0;
-    for await (const message of messages) yield this.encodeAt(message, index++);
+  private encodeAll(messages: Several<OutgoingMessage>, span?: SendSpan): Several<WireMessage> {
+    if (typeof messages === 'object' && messages !== null) {
+      if (Symbol.asyncIterator in messages) return this.encodeEach(messages, span);
+      if (Symbol.iterator in messages) {
+        return Array.from(messages, (message, index) => this.encodeAt(message, index, span));
+      }
+    }
+    return this.encodeUnder(span, messages);
   }
 
-  private encodeAt(message: OutgoingMessage, index: number): WireMessage {
+  private async *encodeEach(
+    messages: AsyncIterable<OutgoingMessage>,
+    span?: SendSpan,
+  ): AsyncIterable<WireMessage> {
+    let index = 0;
+    for await (const message of messages) yield this.encodeAt(message, index++, span);
+  }
+
+  private encodeAt(message: OutgoingMessage, index: number, span?: SendSpan): WireMessage {
     try {
-      return this.encode(message);
+      return this.encodeUnder(span, message);
     } catch (error) {
       if (error instanceof InvalidMessageError) error.message = `Message ${index}: ${error.message}`;
       throw error;

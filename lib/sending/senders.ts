@@ -1,5 +1,6 @@
 import type { Connection } from '../connection/connection.js';
 import { ClosedError } from '../connection/errors.js';
+import { SendTracing } from '../telemetry/send-tracing.js';
 import { destinationOf, sendQueueSchema } from './options.js';
 import type { DestinationOptions } from './options.js';
 import { Outlet } from './outlet.js';
@@ -30,7 +31,7 @@ export class Senders {
     const key = JSON.stringify([outlet.path, settings]);
     const queue = this.queues.get(key) ?? new SendQueue(outlet, settings);
     this.queues.set(key, queue);
-    return new Sender(queue, options.serializer);
+    return new Sender(queue, options.serializer, new SendTracing(this.connection.host, path));
   }
 
   /** One attempt to open the link of a sender made here. */

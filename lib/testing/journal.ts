@@ -44,6 +44,11 @@ export class Journal {
     });
   }
 
+  /** Changes whenever the app has done something. */
+  get progress(): number {
+    return this.sent.length + this.attempts.length;
+  }
+
   /** Keeps the test's own messages out of `sent`. */
   async excluding<Result>(entity: string, ids: string[], send: () => Promise<Result>): Promise<Result> {
     const keys = ids.map((id) => keyOf(entity, id));

@@ -8,6 +8,7 @@ import { ignore } from '../connection/timing.js';
 import type { EmulatorOptions } from '../emulator/index.js';
 import { ServiceBusServer } from '../nest/server.js';
 import type { ServiceBusServerOptions } from '../nest/server-options.js';
+import { Outbox } from '../outbox/outbox.js';
 import type { Redirection } from './redirection.js';
 
 export type TestApp = INestApplication | INestMicroservice;
@@ -32,7 +33,7 @@ export interface BuiltApp {
   app: TestApp;
   /** Those that have endpoints. */
   servers: ServiceBusServer[];
-  instances: unknown[];
+  outbox?: Outbox;
   start(): Promise<void>;
 }
 
@@ -69,7 +70,7 @@ export async function buildApp(
       throw error;
     }
   }
-  return { app, servers, instances, start };
+  return { app, servers, outbox: instances.find((instance) => instance instanceof Outbox), start };
 }
 
 function builderOf(subject: TestSubject): TestingModuleBuilder {

@@ -121,10 +121,11 @@ export class TestBus<App extends TestApp = TestApp> {
     return this.wait('Not settled', timeoutMs, async () => {
       this.skipRetryDelays();
       if (!this.pending.isNone) return false;
-      await this.flushOutboxes();
+      const { progress } = this.journal;
+      await this.built.outbox?.flush();
       // An emit() that nobody awaits takes a moment to reach its sender.
       await setImmediate();
-      return this.pending.isNone;
+      return this.pending.isNone && this.journal.progress === progress;
     });
   }
 
@@ -195,8 +196,6 @@ export class TestBus<App extends TestApp = TestApp> {
       Infinity,
     );
   }
-
-  private async flushOutboxes(): Promise<void> {}
 
   private async wait(complaint: string, timeoutMs: number, isOver: () => unknown): Promise<void> {
     // Made now, so that its stack shows the test that waits.

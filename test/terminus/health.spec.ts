@@ -21,7 +21,7 @@ class HealthController {
 }
 
 /** A hybrid app whose key may only listen. */
-async function serve(options = {}, handler = () => {}) {
+async function serve(options = {}, handler = (): unknown => undefined) {
   const bus = await startBus({
     queues: { q: { requiresSession: 'sessions' in options } },
     keys: { reader: { key: 'secret', rights: ['Listen'] } },

@@ -12,9 +12,11 @@ import {
   ServiceBusServer,
   getSenderToken,
 } from '../../lib/index.js';
+import { Outbox, OutboxModule } from '../../lib/outbox/index.js';
 import { TestBus, TestContext } from '../../lib/testing/index.js';
 import { fail, onEvent, onRequest } from '../support/handlers.js';
 import { cleanUp, gate, logger, startBus, startClient } from '../support/harness.js';
+import { memoryStore } from '../support/memory-store.js';
 
 const MINUTE = 60_000;
 
@@ -268,6 +270,28 @@ describe('other set-ups', () => {
     expect(bus.sent()).toMatchObject([{ entity: 'out', pattern: 'hello', body: 'world' }]);
   });
 
+  it('waits for what handlers write to the outbox, round after round', async () => {
+    const store = memoryStore();
+    // Its commit ends well after the next handler has.
+    const takeTurn = async (...args) => {
+      const end = await store.takeTurn(...args);
+      await new Promise((resolve) => setTimeout(resolve, 20));
+      return end;
+    };
+    const imports = [
+      ServiceBusModule.forFeature({ senders: { q: { queue: 'q' } } }),
+      OutboxModule.forRoot({ store: { ...store, takeTurn }, relay: false }),
+    ];
+    const countDown = onEvent(
+      'e',
+      (n) => n > 0 && bus.app.get(Outbox).add({}, 'q', { pattern: 'e', body: n - 1 }),
+    );
+    const bus = await start(moduleOf({ queue: 'q' }, [countDown], { imports }));
+    await bus.publish('q', { pattern: 'e', body: 3 });
+    await bus.settled();
+    expect(bus.completed().map(({ body }) => body)).toEqual([3, 2, 1, 0]);
+  });
+
   it('fails its start with the error of the app', async () => {
     const builder = moduleOf({ queue: 'q' }, [onEvent('e', () => {}, { endpoint: 'nope' })]);
     await expect(start(builder)).rejects.toThrow('names the endpoint "nope"');
@@ -298,7 +322,9 @@ describe('a wait that fails', () => {
 });
 
 describe('the namespace that the app is configured for', () => {
-  afterEach(() => void delete process.env.SERVICE_BUS_CONNECTION_STRING);
+  afterEach(() => {
+    delete process.env.SERVICE_BUS_CONNECTION_STRING;
+  });
 
   it('is not reached by any connection, client or handler of the app', async () => {
     const real = await startBus({ queues: { q: {}, out: {} } });

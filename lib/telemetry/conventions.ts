@@ -1,0 +1,54 @@
+import { SpanStatusCode } from '@opentelemetry/api';
+import type { Attributes, Span } from '@opentelemetry/api';
+import { redact } from '../connection/translate-error.js';
+import { describeError } from '../processing/verdict.js';
+
+/** The name of our tracer and meter. */
+export const SCOPE = 'nestjs-servicebus';
+
+/** The conventions' value for whatever is not among the known ones. */
+export const OTHER = '_OTHER';
+
+/** OpenTelemetry's messaging conventions, and our own under a prefix. */
+export const Attribute = {
+  operationName: 'messaging.operation.name',
+  operationType: 'messaging.operation.type',
+  subscription: 'messaging.destination.subscription.name',
+  messageId: 'messaging.message.id',
+  conversationId: 'messaging.message.conversation_id',
+  batchSize: 'messaging.batch.message_count',
+  deliveryCount: 'messaging.servicebus.message.delivery_count',
+  enqueuedTime: 'messaging.servicebus.message.enqueued_time',
+  errorType: 'error.type',
+  endpoint: 'nestjs_servicebus.endpoint',
+  pattern: 'nestjs_servicebus.pattern',
+  sessionId: 'nestjs_servicebus.session.id',
+  attempt: 'nestjs_servicebus.attempt',
+  outcome: 'nestjs_servicebus.outcome',
+  state: 'nestjs_servicebus.state',
+} as const;
+
+/** `host` may have a port. */
+export function destinationAttributes(host: string, entity: string): Attributes {
+  const [, address, port] = /^(.*?)(?::(\d+))?$/.exec(host) as RegExpExecArray;
+  return {
+    'messaging.system': 'servicebus',
+    'messaging.destination.name': entity,
+    'server.address': address,
+    ...(port && { 'server.port': Number(port) }),
+  };
+}
+
+/** Only an Error has a name that the code chose. Anything else, an error reply for one, may be a user's data. */
+export function errorTypeOf(error: unknown): string {
+  const { name, stack } = describeError(error);
+  return stack === undefined ? OTHER : name;
+}
+
+export function markFailed(span: Span, error: unknown): void {
+  if (!span.isRecording()) return;
+  const { name, message, stack } = describeError(error);
+  span.setAttribute(Attribute.errorType, errorTypeOf(error));
+  span.setStatus({ code: SpanStatusCode.ERROR, message: stack && redact(message) });
+  if (stack !== undefined) span.recordException({ name, message: redact(message), stack: redact(stack) });
+}

@@ -1,0 +1,51 @@
+import { SpanKind, context, isSpanContextValid, trace } from '@opentelemetry/api';
+import type { Attributes, Span } from '@opentelemetry/api';
+import { idToText, originalIdOf } from '../message/message.js';
+import type { Delivery } from '../processing/delivery.js';
+import type { DeliveryHandler, Verdict } from '../processing/verdict.js';
+import { Attribute, SCOPE, markFailed } from './conventions.js';
+import { contextOf } from './propagation.js';
+
+/** Gives each attempt a span in its message's trace, around decoding, Nest's pipeline, the handlers and the reply. */
+export function traced(handler: DeliveryHandler, entity: string, attributes: Attributes): DeliveryHandler {
+  const tracer = trace.getTracer(SCOPE);
+  const name = `process ${entity}`;
+  return (delivery) => {
+    const parent = contextOf(delivery.message.applicationProperties);
+    const origin = trace.getSpanContext(parent);
+    const links = origin && [{ context: origin }];
+    const span = tracer.startSpan(name, { kind: SpanKind.CONSUMER, attributes, links }, parent);
+    if (!isSpanContextValid(span.spanContext())) return handler(delivery);
+    // One that is not sampled must be active too, or the handler's own spans would start new traces.
+    const running = context.with(trace.setSpan(parent, span), handler, undefined, delivery);
+    return span.isRecording() ? endWith(span, delivery, running) : running;
+  };
+}
+
+async function endWith(span: Span, delivery: Delivery, running: Promise<Verdict>): Promise<Verdict> {
+  try {
+    const verdict = await running;
+    if ('error' in verdict) markFailed(span, verdict.error);
+    return verdict;
+  } catch (error) {
+    markFailed(span, error);
+    throw error;
+  } finally {
+    // Only now, since a deserializer may have found the pattern.
+    span.setAttributes(describe(delivery)).end();
+  }
+}
+
+function describe({ message, pattern, attempt }: Delivery): Attributes {
+  const { correlationId, deliveryCount = 0, enqueuedTimeUtc, sessionId } = message;
+  return {
+    [Attribute.messageId]: originalIdOf(message),
+    [Attribute.conversationId]: idToText(correlationId) || undefined,
+    // The JS SDK counts from 0, the conventions from 1.
+    [Attribute.deliveryCount]: deliveryCount + 1,
+    [Attribute.enqueuedTime]: enqueuedTimeUtc && Math.floor(enqueuedTimeUtc.getTime() / 1000),
+    [Attribute.pattern]: pattern,
+    [Attribute.sessionId]: sessionId,
+    [Attribute.attempt]: attempt,
+  };
+}
