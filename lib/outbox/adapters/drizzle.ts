@@ -1,0 +1,33 @@
+import type { Database, Row } from '../postgres/database.js';
+import { surviveDisconnects } from './pg.js';
+import type { PgPool } from './pg.js';
+
+export interface DrizzleTransaction {
+  execute(query: never): PromiseLike<unknown>;
+}
+
+export interface DrizzleDatabase extends DrizzleTransaction {
+  readonly $client?: unknown;
+  transaction<Result>(work: (transaction: DrizzleTransaction) => Promise<Result>): Promise<Result>;
+}
+
+/** For a Drizzle database. A transaction is what `db.transaction()` passes. */
+export function fromDrizzle(db: DrizzleDatabase): Database<DrizzleTransaction> {
+  const client = db.$client as Partial<PgPool> | undefined;
+  if (client?.on && 'totalCount' in client) surviveDisconnects(client as PgPool);
+  // Loaded on demand, since only Drizzle's users have it.
+  let drizzle: Promise<typeof import('drizzle-orm')> | undefined;
+  return {
+    poolSize: client?.options?.max,
+    transaction: (work) => db.transaction(work),
+    isTransaction: (handle) => 'rollback' in (handle as object) && 'execute' in (handle as object),
+    async query(transaction, text, parameters) {
+      const { sql } = await (drizzle ??= import('drizzle-orm'));
+      const [before, after] = text.split('$1').map((part) => sql.raw(part));
+      const query = after ? sql`${before}${parameters[0]}${after}` : before;
+      const result = await (transaction ?? db).execute(query as never);
+      // postgres.js gives the bare rows.
+      return Array.isArray(result) ? result : (result as { rows: Row[] }).rows;
+    },
+  };
+}

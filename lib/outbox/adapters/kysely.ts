@@ -1,0 +1,33 @@
+import type { Database, Row } from '../postgres/database.js';
+import { surviveDisconnects } from './pg.js';
+import type { PgPool } from './pg.js';
+
+export interface KyselyTransaction {
+  readonly isTransaction: boolean;
+  executeQuery(query: never): Promise<{ rows: unknown[] }>;
+}
+
+export interface KyselyDatabase extends KyselyTransaction {
+  transaction(): {
+    execute<Result>(work: (transaction: KyselyTransaction) => Promise<Result>): Promise<Result>;
+  };
+}
+
+/** For a `Kysely` instance, which hides the `pool` that it was given. A transaction is its `Transaction`. */
+export function fromKysely(
+  db: KyselyDatabase,
+  { pool }: { pool?: PgPool } = {},
+): Database<KyselyTransaction> {
+  if (pool) surviveDisconnects(pool);
+  return {
+    poolSize: pool?.options.max,
+    transaction: (work) => db.transaction().execute(work),
+    isTransaction: (handle) => (handle as KyselyTransaction).isTransaction === true,
+    async query(transaction, sql, parameters) {
+      // What `CompiledQuery.raw()` makes.
+      const query = { kind: 'RawNode', sqlFragments: [sql], parameters: [] };
+      const compiled = { sql, parameters, query, queryId: { queryId: 'outbox' } };
+      return (await (transaction ?? db).executeQuery(compiled as never)).rows as Row[];
+    },
+  };
+}

@@ -1,0 +1,70 @@
+import { ConfigurationError } from '../../connection/errors.js';
+import { ignore } from '../../connection/timing.js';
+import type { Database, Row } from '../postgres/database.js';
+
+interface PgQueryable {
+  query(sql: string, parameters?: string[]): Promise<{ rows: unknown[] }>;
+}
+
+export interface PgClient extends PgQueryable {
+  release(destroy?: boolean): void;
+  getTransactionStatus?(): string | null;
+}
+
+interface Emitter {
+  on(event: string, listener: (subject: Emitter) => void): unknown;
+  listeners(event: string): unknown[];
+}
+
+export interface PgPool extends PgQueryable, Emitter {
+  readonly options: { max?: number };
+  connect(): Promise<PgClient>;
+}
+
+/** For a `Pool` of `pg`. A transaction is a client on which `BEGIN` has run. */
+export function fromPg(pool: PgPool): Database<PgClient> {
+  if (!pool?.options) throw new ConfigurationError('fromPg takes a Pool of "pg", not a Client.');
+  surviveDisconnects(pool);
+  return {
+    poolSize: pool.options.max,
+
+    async transaction(work) {
+      const client = await pool.connect();
+      let isBroken = false;
+      try {
+        await client.query('BEGIN');
+        const result = await work(client);
+        await client.query('COMMIT');
+        return result;
+      } catch (error) {
+        await client.query('ROLLBACK').catch(() => (isBroken = true));
+        throw error;
+      } finally {
+        client.release(isBroken);
+      }
+    },
+
+    async isTransaction(handle) {
+      const client = handle as Partial<PgClient>;
+      if (client.getTransactionStatus) return ['T', 'E'].includes(client.getTransactionStatus() ?? '');
+      if (!client.query || 'totalCount' in client) return false;
+      // Earlier releases of pg cannot tell, but the server can.
+      return client.query('SAVEPOINT outbox; RELEASE outbox').then(
+        () => true,
+        (error) => (error.code === '25P01' ? false : Promise.reject(error)),
+      );
+    },
+
+    query: async (client, sql, parameters) => (await (client ?? pool).query(sql, parameters)).rows as Row[],
+  };
+}
+
+/** pg reports a lost connection as an event, which ends the process if nobody listens. The next query fails too. */
+export function surviveDisconnects(pool: Emitter): void {
+  if (!pool.listeners('error').includes(ignore)) pool.on('error', ignore);
+  if (!pool.listeners('acquire').includes(muteErrors)) pool.on('acquire', muteErrors);
+}
+
+function muteErrors(client: Emitter): void {
+  if (!client.listeners('error').includes(ignore)) client.on('error', ignore);
+}

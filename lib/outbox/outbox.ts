@@ -1,0 +1,163 @@
+import { z } from 'zod';
+import { MessageTooLargeError } from '../connection/errors.js';
+import { validate } from '../connection/validate.js';
+import { InvalidMessageError } from '../message/errors.js';
+import type { OutgoingMessage } from '../message/message.js';
+import type { Sender } from '../sending/sender.js';
+import type { Destinations } from './destinations.js';
+import { TransactionError } from './errors.js';
+import type { OutboxSettings } from './options.js';
+import type { Relay } from './relay.js';
+import type { OutboxStats, StoredMessage } from './store.js';
+import { destinationOf, readDestination, readFields, toStored } from './stored-format.js';
+import type { MessageFields } from './stored-format.js';
+
+// The most that any tier takes.
+const MAX_MESSAGE_BYTES = 100 * 1024 * 1024;
+// With PostgreSQL's defaults, all transactions together have room for about 6,400 locks.
+const MAX_LOCKED_SESSIONS = 1_000;
+const MAX_STATEMENT_BYTES = 16 * 1024 * 1024;
+
+type Messages = OutgoingMessage | Iterable<OutgoingMessage>;
+
+export interface AddOptions {
+  /** False takes no lock on the sessions. For bulk writes, when nobody else writes to them meanwhile. */
+  lockSessions?: boolean;
+}
+
+export interface ParkedMessage {
+  /** For `retryParked` and `discardParked`. */
+  id: string;
+  sender: string;
+  entityPath: string;
+  /** All but the body. Undefined if the row is damaged. */
+  message: MessageFields | undefined;
+  error: string;
+  parkedAt: Date;
+}
+
+const pageSchema = z.strictObject({
+  after: z.string().optional(),
+  limit: z.int().min(1).max(10_000).default(100),
+});
+
+/** Sends messages if, and only if, a database transaction commits. */
+export class Outbox {
+  /** @internal */
+  constructor(
+    private readonly settings: OutboxSettings,
+    private readonly destinations: Destinations,
+    private readonly relay: Relay,
+  ) {}
+
+  /** Writes the messages in your transaction, for the sender of this name. If one is refused, none is written. */
+  add(transaction: object, sender: string, messages: Messages, options?: AddOptions): Promise<void>;
+  /** The same in the ambient transaction; see the `transactions` option. */
+  add(sender: string, messages: Messages, options?: AddOptions): Promise<void>;
+  async add(...args: unknown[]): Promise<void> {
+    const [handle, name, messages, { lockSessions = true } = {}] = (
+      typeof args[0] === 'string' ? [undefined, ...args] : args
+    ) as [unknown, string, Messages, AddOptions?];
+    const { store, transactions } = this.settings;
+
+    // Before the first wait, while the caller's trace and objects are as they were at the call.
+    const sender = this.destinations.senderNamed(name);
+    const stored = encodeAll(sender, messages);
+    if (lockSessions) checkSessionCount(stored);
+
+    const transaction = handle ?? transactions?.current();
+    if (Object(transaction) !== transaction || !(await store.isTransaction(transaction))) {
+      throw new TransactionError(
+        transaction
+          ? 'outbox.add was given something that is not an open transaction, such as a pool or a plain client. Pass the handle of the transaction itself.'
+          : 'outbox.add needs a transaction. Pass one first, or call it inside one that the "transactions" option knows.',
+      );
+    }
+    for (const chunk of chunksOf(stored)) {
+      await store.append(transaction, destinationOf(name, sender.entityPath), chunk, lockSessions);
+    }
+    this.relay.expectRows();
+  }
+
+  /** Relays what has been committed, also with `relay: false`. Rejects if the broker or the database is away. */
+  flush(): Promise<void> {
+    return this.relay.flush();
+  }
+
+  /** For the whole database, not for this replica. It counts the rows. */
+  stats(): Promise<OutboxStats> {
+    return this.settings.store.stats();
+  }
+
+  /** Oldest first, 100 by default. For the next page, pass the last id as `after`. */
+  async listParked(page: { after?: string; limit?: number } = {}): Promise<ParkedMessage[]> {
+    const rows = await this.settings.store.listParked(validate(pageSchema, page, 'listParked'));
+    return rows.map(({ destination, fields, ...row }) => ({
+      ...row,
+      ...readDestination(destination),
+      message: readIfSound(fields),
+    }));
+  }
+
+  /** Puts the message back at the head of its session. False if no message of this id is parked. */
+  retryParked(id: string): Promise<boolean> {
+    return this.unpark(id, 'retry');
+  }
+
+  /** Deletes the message, and lets the rest of its session go. False if no message of this id is parked. */
+  discardParked(id: string): Promise<boolean> {
+    return this.unpark(id, 'discard');
+  }
+
+  private async unpark(id: string, action: 'retry' | 'discard'): Promise<boolean> {
+    const found = await this.settings.store.unpark(id, action);
+    if (found) this.relay.expectRows();
+    return found;
+  }
+}
+
+function encodeAll(sender: Sender, messages: Messages): StoredMessage[] {
+  const isList = typeof messages === 'object' && messages !== null && Symbol.iterator in messages;
+  return Array.from(isList ? messages : [messages], (message, index) => {
+    try {
+      const encoded = sender.encode(message);
+      sender.checkSize(encoded);
+      const { length } = encoded.body;
+      if (length > MAX_MESSAGE_BYTES)
+        throw new MessageTooLargeError(sender.entityPath, length, MAX_MESSAGE_BYTES);
+      return toStored(encoded);
+    } catch (error) {
+      const isRefusal = error instanceof InvalidMessageError || error instanceof MessageTooLargeError;
+      if (isList && isRefusal) error.message = `Message ${index}: ${error.message}`;
+      throw error;
+    }
+  });
+}
+
+function checkSessionCount(messages: StoredMessage[]): void {
+  const { size } = new Set(messages.flatMap(({ orderKey }) => orderKey ?? []));
+  if (size <= MAX_LOCKED_SESSIONS) return;
+  throw new InvalidMessageError(
+    `One call of outbox.add locks at most ${MAX_LOCKED_SESSIONS} sessions, and this one has ${size}. Use smaller transactions, or pass { lockSessions: false }.`,
+  );
+}
+
+function* chunksOf(messages: StoredMessage[]): Iterable<StoredMessage[]> {
+  let [chunk, bytes] = [[] as StoredMessage[], 0];
+  for (const message of messages) {
+    chunk.push(message);
+    bytes += message.fields.length + message.body.length;
+    if (bytes < MAX_STATEMENT_BYTES) continue;
+    yield chunk;
+    [chunk, bytes] = [[], 0];
+  }
+  if (chunk.length > 0) yield chunk;
+}
+
+function readIfSound(fields: string): MessageFields | undefined {
+  try {
+    return readFields(fields);
+  } catch {
+    return undefined;
+  }
+}

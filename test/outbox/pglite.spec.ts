@@ -1,0 +1,23 @@
+import { PGlite } from '@electric-sql/pglite';
+import { afterAll, beforeAll } from '@jest/globals';
+import { fromPglite } from '../../lib/outbox/index.js';
+import { describeClient, prepare } from './behaviour.js';
+import type { Client } from './behaviour.js';
+
+let db: PGlite;
+let client: Client;
+
+// One file for all that runs on PGlite, because it takes seconds to start.
+beforeAll(async () => {
+  db = await PGlite.create();
+  client = {
+    database: fromPglite(db),
+    root: db,
+    transaction: (work) => db.transaction(work),
+    execute: (tx, sql) => tx.query(sql),
+  };
+  await prepare(client);
+}, 120_000);
+afterAll(() => db.close());
+
+describeClient('PGlite', () => client, { concurrent: false });
