@@ -57,7 +57,9 @@ export class CachingCredential implements TokenCredential {
         token: this.fetch(scopes, { ...options, abortSignal: undefined }),
       };
       this.#fetching = fetching;
-      const forget = (): void => void (this.#fetching === fetching && (this.#fetching = undefined));
+      const forget = (): void => {
+        if (this.#fetching === fetching) this.#fetching = undefined;
+      };
       fetching.token.then(forget, forget);
     }
     return this.#fetching.token.catch((error) => {

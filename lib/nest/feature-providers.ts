@@ -1,13 +1,14 @@
+import { Module } from '@nestjs/common';
 import type { Provider } from '@nestjs/common';
 import { z } from 'zod';
 import { ConfigurationError } from '../connection/errors.js';
-import { validate } from '../connection/validate.js';
-import { oneDestination } from '../sending/options.js';
+import { callback, validate } from '../connection/validate.js';
+import { destinationOf, oneDestination } from '../sending/options.js';
 import { ServiceBusClientProxy, clientShape } from './client-proxy.js';
 import type { Feature, ServiceBusFeatureAsyncOptions } from './module-options.js';
 import type { Namespace } from './namespace.js';
 import { registerSender, senderShape } from './register-sender.js';
-import { getClientToken, getNamespaceToken, getSenderToken } from './tokens.js';
+import { DEFAULT_NAME, getClientToken, getNamespaceToken, getSenderToken } from './tokens.js';
 
 const FEATURE = 'ServiceBusModule.forFeature options';
 
@@ -16,20 +17,55 @@ const featureSchema = z.strictObject({
   clients: z.record(z.string(), z.strictObject(clientShape).check(oneDestination)).optional(),
 });
 
+const asyncSchema = z.strictObject({
+  connectionName: z.string().min(1).optional(),
+  senders: z.array(z.string()).optional(),
+  clients: z.array(z.string()).optional(),
+  useFactory: callback(),
+  inject: z.array(z.unknown()).optional(),
+  imports: z.array(z.unknown()).optional(),
+});
+
+/** What each name stands for in one app. Nest would pick one of two providers of a name without a word. */
+class FeatureNames {
+  private readonly destinations = new Map<string, string>();
+
+  claim(owner: string, destination: string): void {
+    const earlier = this.destinations.get(owner) ?? destination;
+    this.destinations.set(owner, earlier);
+    if (earlier.toLowerCase() === destination.toLowerCase()) return;
+    throw new ConfigurationError(
+      `ServiceBusModule.forFeature registers ${owner} twice, for ${earlier} and for ${destination}. Give each a name of its own.`,
+    );
+  }
+}
+
+@Module({ providers: [FeatureNames], exports: [FeatureNames] })
+export class FeatureNamesModule {}
+
 export function featureProviders(options: ServiceBusFeatureAsyncOptions): {
   internal: Provider;
   exported: Provider[];
 } {
-  const { senders = [], clients = [], connectionName, useFactory } = options;
+  validate(asyncSchema, options, 'ServiceBusModule.forFeatureAsync');
+  const { senders = [], clients = [], connectionName = DEFAULT_NAME, useFactory } = options;
   const inject = [FEATURE, getNamespaceToken(connectionName)];
   return {
     internal: {
       provide: FEATURE,
-      inject: options.inject,
-      async useFactory(...args: unknown[]): Promise<Feature> {
+      inject: [FeatureNames, ...(options.inject ?? [])],
+      async useFactory(names: FeatureNames, ...args: unknown[]): Promise<Feature> {
         const feature = validate(featureSchema, await useFactory(...args), 'ServiceBusModule.forFeature');
         assertSameNames('senders', senders, feature.senders);
         assertSameNames('clients', clients, feature.clients);
+        for (const [kind, byName] of Object.entries({ sender: feature.senders, client: feature.clients })) {
+          for (const [name, settings] of Object.entries(byName ?? {})) {
+            names.claim(
+              `the ${kind} "${name}"`,
+              `"${destinationOf(settings)}" of the connection "${connectionName}"`,
+            );
+          }
+        }
         return feature;
       },
     },

@@ -1,6 +1,8 @@
 import { ServiceBusAdministrationClient } from '@azure/service-bus';
 import type { OnApplicationShutdown, OnModuleInit, Provider } from '@nestjs/common';
 import { ConfigurationError } from '../connection/errors.js';
+import type { EntityNeed } from '../topology/declarations.js';
+import { needsOf } from './create-endpoint.js';
 import { Lifecycle } from './lifecycle.js';
 import type {
   ServiceBusModuleAsyncOptions,
@@ -28,7 +30,12 @@ export function optionsProviders(options: ServiceBusModuleAsyncOptions): Provide
     );
   }
   if (useFactory) return [{ provide, useFactory, inject }];
-  const create = (factory: ServiceBusOptionsFactory): unknown => factory.createServiceBusOptions();
+  const create = (factory: ServiceBusOptionsFactory): unknown => {
+    if (typeof factory?.createServiceBusOptions === 'function') return factory.createServiceBusOptions();
+    throw new ConfigurationError(
+      `ServiceBusModule.forRootAsync: ${(useClass ?? useExisting)?.name} has no createServiceBusOptions() method.`,
+    );
+  };
   const provider = { provide, useFactory: create, inject: [useClass ?? useExisting] } as Provider;
   return useClass ? [useClass, provider] : [provider];
 }
@@ -45,6 +52,11 @@ export function rootProviders(connectionName = DEFAULT_NAME): Provider[] {
       useFactory(given: ServiceBusModuleOptions): Namespace {
         // A misspelt "connection" should be named as such, not reported as missing.
         readServerOptions(given);
+        if ((given.connectionName ?? connectionName) !== connectionName) {
+          throw new ConfigurationError(
+            'ServiceBusModule.forRootAsync: set "connectionName" beside the factory. Nest needs it before the factory runs.',
+          );
+        }
         return new Namespace({ ...given, connectionName });
       },
     },
@@ -62,7 +74,7 @@ export function rootProviders(connectionName = DEFAULT_NAME): Provider[] {
         return created;
       },
     },
-    { provide: `${namespace} hooks`, inject: [namespace, server], useFactory: namespaceHooks },
+    { provide: `${namespace} hooks`, inject: [options, namespace, server], useFactory: namespaceHooks },
     {
       provide: getSdkClientToken(connectionName),
       inject: [namespace],
@@ -71,7 +83,7 @@ export function rootProviders(connectionName = DEFAULT_NAME): Provider[] {
     {
       provide: getAdminClientToken(connectionName),
       inject: [namespace],
-      useFactory: adminClientOnFirstUse,
+      useFactory: adminClientOf,
     },
     ...(connectionName === DEFAULT_NAME ? [{ provide: ServiceBusServer, useExisting: server }] : []),
   ];
@@ -79,26 +91,44 @@ export function rootProviders(connectionName = DEFAULT_NAME): Provider[] {
 
 /** A global module starts first and shuts down last, so senders work in every other module's hooks. */
 function namespaceHooks(
+  options: ServiceBusModuleOptions,
   namespace: Namespace,
   server: ServiceBusServer,
 ): OnModuleInit & OnApplicationShutdown {
+  let isDeclared = false;
   return {
     onModuleInit() {
-      // A hybrid app may bind its handlers only after init.
       if (server.getHandlers().size > 0) server.declareNeeds();
+      else if (!isDeclared) namespace.need(...queueNeedsOf(options));
+      isDeclared = true;
       return namespace.prepare();
     },
     onApplicationShutdown: () => namespace.close(),
   };
 }
 
+/**
+ * A hybrid app may bind its handlers only after init. Its subscriptions wait for their patterns,
+ * but its queues cannot: a sender would create them without the sessions that an endpoint needs.
+ */
+function queueNeedsOf(options: ServiceBusModuleOptions): EntityNeed[] {
+  return readServerOptions(options)
+    .endpoints.filter(({ address }) => address.subscription === undefined)
+    .flatMap((endpoint) => needsOf(endpoint, []))
+    .filter(({ use }) => use === 'receive');
+}
+
 /** Nest builds every provider, and a connection that cannot manage entities should fail only those who try. */
-function adminClientOnFirstUse({ connection }: Namespace): ServiceBusAdministrationClient {
-  return new Proxy(Object.create(ServiceBusAdministrationClient.prototype), {
-    get(blank, key) {
-      if (typeof blank[key] !== 'function' || key in Object.prototype) return blank[key];
-      return (...args: unknown[]) =>
-        Reflect.apply(Reflect.get(connection.adminClient, key), connection.adminClient, args);
-    },
-  });
+function adminClientOf({ connection }: Namespace): ServiceBusAdministrationClient {
+  try {
+    return connection.adminClient;
+  } catch (error) {
+    const refuse = (): never => {
+      throw error;
+    };
+    return new Proxy(Object.create(ServiceBusAdministrationClient.prototype), {
+      get: (blank, key) =>
+        typeof blank[key] === 'function' && !(key in Object.prototype) ? refuse : blank[key],
+    });
+  }
 }

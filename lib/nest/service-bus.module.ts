@@ -1,6 +1,6 @@
 import { Module } from '@nestjs/common';
 import type { DynamicModule } from '@nestjs/common';
-import { featureProviders } from './feature-providers.js';
+import { FeatureNamesModule, featureProviders } from './feature-providers.js';
 import { LifecycleModule } from './lifecycle.js';
 import type {
   ServiceBusFeatureAsyncOptions,
@@ -38,7 +38,7 @@ export class ServiceBusModule {
     const { internal, exported } = featureProviders(options);
     return {
       module: ServiceBusModule,
-      imports: options.imports,
+      imports: [...(options.imports ?? []), FeatureNamesModule],
       providers: [internal, ...exported],
       exports: exported,
     };

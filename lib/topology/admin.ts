@@ -51,7 +51,7 @@ export class Admin {
   /** False if it exists by now. A subscription comes into being with its first rule. */
   create(wanted: WantedEntity, properties: EntityProperties, firstRule: Rule): Promise<boolean> {
     const { kind, entity, subscription = '' } = wanted;
-    return this.call(`create the ${wanted}`, async (options) => {
+    return this.call(`create the ${wanted.label}`, async (options) => {
       const all = { ...properties, ...options };
       if (kind === 'queue') await this.client.createQueue(entity, all);
       else if (kind === 'topic') await this.client.createTopic(entity, all);
@@ -63,7 +63,7 @@ export class Admin {
 
   rulesOf(wanted: WantedEntity): Promise<Rule[]> {
     const { entity, subscription = '' } = wanted;
-    return this.call(`read the rules of the ${wanted}`, async (options) => {
+    return this.call(`read the rules of the ${wanted.label}`, async (options) => {
       const rules: Rule[] = [];
       for await (const rule of this.client.listRules(entity, subscription, options)) rules.push(rule);
       return rules;
@@ -73,7 +73,7 @@ export class Admin {
   /** False if one of that name exists by now. */
   addRule(wanted: WantedEntity, { name, filter, action = {} }: Rule): Promise<boolean> {
     const { entity, subscription = '' } = wanted;
-    return this.call(`add the rule "${name}" to the ${wanted}`, async (options) => {
+    return this.call(`add the rule "${name}" to the ${wanted.label}`, async (options) => {
       await this.client.createRule(entity, subscription, name, filter, action, options);
       return true;
     }).catch(tolerate('MessageEntityAlreadyExistsError', false));
@@ -92,7 +92,7 @@ export class Admin {
     return retryWhileUnavailable(async () => {
       const found = await this.find(wanted.entity, wanted.subscription);
       if (found) return found;
-      throw new BrokerUnavailableError(`The ${wanted} is said to exist, but cannot be read.`);
+      throw new BrokerUnavailableError(`The ${wanted.label} is said to exist, but cannot be read.`);
     }, this.timeoutMs);
   }
 

@@ -40,7 +40,7 @@ function* compareDeclared(wanted: WantedEntity, { properties }: FoundEntity): It
     const remedy = FIXED_AT_CREATION.includes(name)
       ? 'That is fixed at creation: change the option, or create the entity anew and declare it alike in every app that provisions it.'
       : 'Change the option or the entity.';
-    const text = `The ${wanted} has ${name} ${actual ?? 'unset'}, but ${wanted.ownerOf(name)} needs ${declared}. ${remedy}`;
+    const text = `The ${wanted.label} has ${name} ${actual ?? 'unset'}, but ${wanted.ownerOf(name)} needs ${declared}. ${remedy}`;
     yield isHarmful(name, declared, actual) ? fault(text) : warning(text);
   }
 }
@@ -58,17 +58,19 @@ function* checkReceiving(wanted: WantedEntity, { properties }: FoundEntity): Ite
   const [reader] = wanted.readers;
   if (status !== 'Active') {
     const stopsReceiving = reader && status !== 'SendDisabled';
-    yield (stopsReceiving ? fault : warning)(`The ${wanted} has the status ${status}. Set it to Active.`);
+    yield (stopsReceiving ? fault : warning)(
+      `The ${wanted.label} has the status ${status}. Set it to Active.`,
+    );
   }
   if (!reader) return;
   if (forwardTo) {
     yield fault(
-      `The ${wanted} forwards to "${targetOf(forwardTo)}", so ${reader.owner} cannot receive from it.`,
+      `The ${wanted.label} forwards to "${targetOf(forwardTo)}", so ${reader.owner} cannot receive from it.`,
     );
   }
   if (maxDeliveryCount < (wanted.maxAttempts ?? 0)) {
     yield warning(
-      `The ${wanted} has maxDeliveryCount ${maxDeliveryCount}, so a message gets fewer than the ${wanted.maxAttempts} attempts of retry.maxAttempts.`,
+      `The ${wanted.label} has maxDeliveryCount ${maxDeliveryCount}, so a message gets fewer than the ${wanted.maxAttempts} attempts of retry.maxAttempts.`,
     );
   }
   const dropsOnExpiry = !properties.deadLetteringOnMessageExpiration && !isForever(defaultMessageTimeToLive);
@@ -78,7 +80,7 @@ function* checkReceiving(wanted: WantedEntity, { properties }: FoundEntity): Ite
     wanted.properties.deadLetteringOnMessageExpiration === undefined
   ) {
     yield warning(
-      `The ${wanted} drops a message after ${defaultMessageTimeToLive}. Turn on deadLetteringOnMessageExpiration to keep it.`,
+      `The ${wanted.label} drops a message after ${defaultMessageTimeToLive}. Turn on deadLetteringOnMessageExpiration to keep it.`,
     );
   }
 }
@@ -104,7 +106,7 @@ export function conflictingRules(wanted: WantedEntity, existing: Rule[]): Findin
     .filter((rule) => existing.some((other) => isNamedAs(other, rule) && !areSame(other, rule)))
     .map(({ name }) =>
       fault(
-        `The rule "${name}" of the ${wanted} differs from the declared one. Update it, or declare a new name.`,
+        `The rule "${name}" of the ${wanted.label} differs from the declared one. Update it, or declare a new name.`,
       ),
     );
 }
@@ -112,7 +114,7 @@ export function conflictingRules(wanted: WantedEntity, existing: Rule[]): Findin
 export function* compareRules(wanted: WantedEntity, existing: Rule[]): Iterable<Finding> {
   const { rules } = wanted;
   if (rules.length === 0 && wanted.endpoints.some((endpoint) => endpoint.hasDeserializer)) {
-    if (existing.every(matchesNothing)) yield fault(`No rule of the ${wanted} lets any message in.`);
+    if (existing.every(matchesNothing)) yield fault(`No rule of the ${wanted.label} lets any message in.`);
     return;
   }
 
@@ -128,13 +130,13 @@ export function* compareRules(wanted: WantedEntity, existing: Rule[]): Iterable<
       rule.pattern === undefined ? `"${rule.name}"` : `for ${printable(JSON.stringify(rule.pattern))}`;
     if (coverage.includes('yes')) continue;
     yield coverage.includes('perhaps')
-      ? warning(`The ${wanted} has no rule ${what}. Check that its other rules let those messages in.`)
-      : fault(`The ${wanted} has no rule ${what}. Add it, or set provision: 'create'.`);
+      ? warning(`The ${wanted.label} has no rule ${what}. Check that its other rules let those messages in.`)
+      : fault(`The ${wanted.label} has no rule ${what}. Add it, or set provision: 'create'.`);
   }
   if (surplus.length > 0) {
     const names = surplus.map((rule) => `"${rule.name}"${matchesAll(rule) ? ' (matches everything)' : ''}`);
     yield warning(
-      `The ${wanted} has rules that this app does not declare: ${names.join(', ')}. Delete them once no replica needs them.`,
+      `The ${wanted.label} has rules that this app does not declare: ${names.join(', ')}. Delete them once no replica needs them.`,
     );
   }
 }

@@ -43,12 +43,12 @@ function checkUses(wanted: WantedEntity): void {
   const rival = others.find((need) => need.use !== first.use || need.use === 'retries');
   if (rival) {
     throw new ConfigurationError(
-      `${first.owner} and ${rival.owner} would take each other's messages from the ${wanted}. Give replies and retries queues of their own.`,
+      `${first.owner} and ${rival.owner} would take each other's messages from the ${wanted.label}. Give replies and retries queues of their own.`,
     );
   }
   if (wanted.properties.forwardTo) {
     throw new ConfigurationError(
-      `${wanted.ownerOf('forwardTo')} sets forwardTo on the ${wanted}, so ${first.owner} cannot receive from it.`,
+      `${wanted.ownerOf('forwardTo')} sets forwardTo on the ${wanted.label}, so ${first.owner} cannot receive from it.`,
     );
   }
   if (wanted.rules.length > 0 && wanted.kind === 'queue') {

@@ -100,7 +100,7 @@ class Provisioning {
       if (this.named(target) || (await this.admin.find(target))) continue;
       findings.push(
         fault(
-          `The ${wanted} is to forward to "${target}", which does not exist. Declare a sender for it, which says whether it is a queue or a topic.`,
+          `The ${wanted.label} is to forward to "${target}", which does not exist. Declare a sender for it, which says whether it is a queue or a topic.`,
         ),
       );
     }
@@ -115,7 +115,7 @@ class Provisioning {
       isOurs = await this.admin.create(wanted, properties, firstRule);
     } catch (error) {
       if (!(error instanceof BrokerRefusedError) || !(await this.admin.isBasicTier())) throw error;
-      if (wanted.isOptional) return this.log.debug(`The Basic tier cannot have the reply ${wanted}.`);
+      if (wanted.isOptional) return this.log.debug(`The Basic tier cannot have the reply ${wanted.label}.`);
       throw new ConfigurationError(
         `${error.message} The namespace is on the Basic tier, which has no topics, sessions, request-reply, duplicate detection or forwarding.`,
         { cause: error.cause },
@@ -128,7 +128,7 @@ class Provisioning {
     const note = isGuess
       ? ' It has no sessions; if its receiver needs them, declare entity.requiresSession.'
       : '';
-    this.log.log(`Created the ${wanted}.${note}`);
+    this.log.log(`Created the ${wanted.label}.${note}`);
   }
 
   /** Every replica adds all that it finds missing, so none starts on a subscription that another has only begun. */
@@ -138,7 +138,7 @@ class Provisioning {
     for (const rule of missingRules(wanted, rules)) {
       if (await this.admin.addRule(wanted, rule)) {
         rules.push(rule);
-        this.log.log(`Added the rule "${rule.name}" to the ${wanted}.`);
+        this.log.log(`Added the rule "${rule.name}" to the ${wanted.label}.`);
       } else raced = true;
     }
     if (raced) rules = await this.admin.rulesOf(wanted);
@@ -162,7 +162,7 @@ function hasRules(wanted: WantedEntity): boolean {
 }
 
 function absenceOf(wanted: WantedEntity): Finding {
-  const text = `The ${wanted} of ${wanted.needs[0].owner} does not exist.`;
+  const text = `The ${wanted.label} of ${wanted.needs[0].owner} does not exist.`;
   return wanted.isOptional
     ? warning(`${text} Only emit() will work.`)
     : fault(`${text} Check the name, create it, or set provision: 'create'.`);

@@ -24,7 +24,7 @@ export class WantedEntity {
     this.path = pathOf(this);
   }
 
-  toString(): string {
+  get label(): string {
     return `${this.kind} "${this.path}"`;
   }
 
@@ -65,13 +65,13 @@ export class WantedEntity {
     for (const [name, value] of entriesOf(properties)) {
       if (!KINDS_WITH[name].includes(this.kind)) {
         throw new ConfigurationError(
-          `${owner} sets ${name} on the ${this}, but only a ${KINDS_WITH[name].join(' or ')} has it.`,
+          `${owner} sets ${name} on the ${this.label}, but only a ${KINDS_WITH[name].join(' or ')} has it.`,
         );
       }
       const earlier = this.properties[name];
       if (earlier !== undefined && !areEquivalent(name, earlier, value)) {
         throw new ConfigurationError(
-          `The ${this} cannot have ${name} both ${earlier}, for ${this.ownerOf(name)}, and ${value}, for ${owner}.`,
+          `The ${this.label} cannot have ${name} both ${earlier}, for ${this.ownerOf(name)}, and ${value}, for ${owner}.`,
         );
       }
       Object.assign(this.properties, { [name]: value });
@@ -85,7 +85,7 @@ export class WantedEntity {
     for (const rule of this.endpoints.flatMap(rulesOf)) {
       const earlier = byName.get(rule.name.toLowerCase());
       if (earlier && !areSame(earlier, rule)) {
-        throw new ConfigurationError(`The ${this} is given two different rules named "${rule.name}".`);
+        throw new ConfigurationError(`The ${this.label} is given two different rules named "${rule.name}".`);
       }
       byName.set(rule.name.toLowerCase(), rule);
     }
