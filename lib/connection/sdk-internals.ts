@@ -180,10 +180,14 @@ export function release(message: ServiceBusReceivedMessage): boolean {
 /**
  * The same message, which the SDK will settle by its lock token. It refuses to otherwise when the
  * message has a session id, or the broker has turned down one settlement. The lock would then expire.
+ * `sessionId` is that of a session we hold.
  */
-export function withoutLink(message: ServiceBusReceivedMessage): ServiceBusReceivedMessage {
+export function withoutLink(
+  message: ServiceBusReceivedMessage,
+  sessionId?: string,
+): ServiceBusReceivedMessage {
   if (!inside(message).delivery) return message;
-  return Object.assign(Object.create(message), { delivery: {}, sessionId: undefined });
+  return Object.assign(Object.create(message), { delivery: {}, sessionId });
 }
 
 /** Call before the link opens. Without it, a send on a refused or detached link waits out its timeout. */

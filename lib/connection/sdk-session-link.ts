@@ -3,8 +3,10 @@ import type Long from 'long';
 import type { ReceivedMessage } from '../message/message.js';
 import type { AmqpConnection } from './amqp-connection.js';
 import { retryWhileUnavailable } from './retry.js';
-import { clearSessionState } from './sdk-internals.js';
+import { clearSessionState, withoutLink } from './sdk-internals.js';
 import { SdkLink } from './sdk-link.js';
+import { settleThrough } from './settlement.js';
+import type { Settlement } from './settlement.js';
 import type { SessionLink } from './source.js';
 import { sdkCodeOf, translateError } from './translate-error.js';
 
@@ -27,6 +29,16 @@ export class SdkSessionLink extends SdkLink<ServiceBusSessionReceiver> implement
     if (this.life.signal.aborted) return;
     this.credit = count;
     this.subscribe(count);
+  }
+
+  override settle(message: ReceivedMessage, settlement: Settlement): Promise<void> {
+    return super.settle(message, settlement).catch((error) => {
+      if (sdkCodeOf(error) !== 'ServiceBusy') throw error;
+      // Given back instead, the message would run again at once and uncounted, for as long as the broker is busy.
+      return this.persist(() =>
+        settleThrough(this.receiver, withoutLink(message, this.sessionId), settlement),
+      );
+    });
   }
 
   renewLock(): Promise<Date> {

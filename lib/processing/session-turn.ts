@@ -16,7 +16,8 @@ export interface Setback {
 /** Handles one session's messages in order, until it runs empty, fails, is lost or must give way. */
 export class SessionTurn {
   private readonly prefetch: number;
-  private readonly unconfirmed = new Set<Promise<void>>();
+  /** The latest settlements, oldest first. No handler runs more than `prefetch` ahead of an unconfirmed one. */
+  private readonly confirmations: Promise<void>[] = [];
   private broken = false;
   private idleWaitMs = MIN_IDLE_WAIT_MS;
 
@@ -33,7 +34,7 @@ export class SessionTurn {
   async run(): Promise<Setback | undefined> {
     const setback = await this.handleInOrder();
     if (!this.session.origin.settle) await this.handleDeleted();
-    await Promise.all(this.unconfirmed);
+    await Promise.all(this.confirmations);
     return setback;
   }
 
@@ -49,9 +50,11 @@ export class SessionTurn {
       const plan = await this.attempt(delivery);
       if (plan.outcome === 'retried') return { delivery, plan };
       const confirmed = this.conclude(delivery, plan);
+      this.confirmations.push(confirmed);
       // The credit travels with the settlement, so the next message costs no round trip of its own.
       if (!this.mustEnd()) session.link.grant(1);
-      if (this.prefetch === 0 || plan.outcome !== 'completed') await confirmed;
+      if (plan.outcome !== 'completed') await confirmed;
+      if (this.confirmations.length > this.prefetch) await this.confirmations.shift();
     }
   }
 
@@ -69,13 +72,10 @@ export class SessionTurn {
 
   private conclude(delivery: Delivery, plan: Plan): Promise<void> {
     const startedAt = performance.now();
-    const confirmed = this.bench.concluder.carryOut(delivery, plan).then((ok) => {
-      this.unconfirmed.delete(confirmed);
+    return this.bench.concluder.carryOut(delivery, plan).then((ok) => {
       // The message is still in the session, and the later ones must not pass it.
       this.broken ||= !ok;
       this.idleWaitMs = Math.max(MIN_IDLE_WAIT_MS, IDLE_ROUND_TRIPS * (performance.now() - startedAt));
     });
-    this.unconfirmed.add(confirmed);
-    return confirmed;
   }
 }

@@ -1,0 +1,49 @@
+import { events, fail, onEvent, range } from '../support/handlers.js';
+import { Journal, deadLetters, drained, sendRaw, startApp, startBus } from '../support/harness.js';
+
+async function consumeSessions(handler, options = {}) {
+  const bus = await startBus({ queues: { work: { requiresSession: true } } });
+  await startApp(
+    bus,
+    { queue: 'work', sessions: true, ...options },
+    { controllers: [onEvent('e', handler)] },
+  );
+  return bus;
+}
+
+describe('a session whose settlements the broker throttles', () => {
+  it.each(['auto', 8])(
+    'runs each message once and in order, with prefetchCount %s',
+    async (prefetchCount) => {
+      const seen = new Journal();
+      const bus = await consumeSessions((n) => seen.push(n), { prefetchCount });
+      bus.faults.serverBusy({ times: 3, operations: ['settle'] });
+      await sendRaw(bus, 'work', ...events('e', 20, { sessionId: 'a' }));
+      await drained(bus, 'work');
+      expect([...seen]).toEqual(range(20));
+    },
+  );
+
+  it('counts every failed attempt', async () => {
+    const attempts = new Journal();
+    const handler = (_, context) => {
+      attempts.push(context.getAttempt());
+      bus.faults.serverBusy({ times: 1, operations: ['settle'] });
+      if (attempts.length <= 5) fail('no');
+    };
+    const bus = await consumeSessions(handler, { retry: { maxAttempts: 2, delayMs: 1 } });
+    await sendRaw(bus, 'work', ...events('e', 1, { sessionId: 'a' }));
+    await bus.until(() => bus.messages('work').length === 0);
+    expect([...attempts]).toEqual([1, 2]);
+    expect(deadLetters(bus, 'work')).toMatchObject([{ deadLetterReason: 'Error' }]);
+  });
+
+  it('runs no further ahead of them than its prefetchCount', async () => {
+    const leads = new Journal();
+    const handler = (n) => leads.push(n - (40 - bus.messages('work').length));
+    const bus = await consumeSessions(handler, { prefetchCount: 2 });
+    bus.faults.serverBusy({ times: 9, operations: ['settle'] });
+    await sendRaw(bus, 'work', ...events('e', 40, { sessionId: 'a' }));
+    expect(Math.max(...(await leads.reach(40)))).toBeLessThanOrEqual(2);
+  });
+});
