@@ -2,7 +2,11 @@ export default {
   roots: ['<rootDir>/lib', '<rootDir>/test'],
   testMatch: ['**/*.spec.ts'],
   // These need more than Node, or minutes; each has its own npm script.
-  testPathIgnorePatterns: ['/node_modules/', '<rootDir>/test/(interop|conformance|bench)/'],
+  testPathIgnorePatterns: [
+    '/node_modules/',
+    '<rootDir>/test/(interop|conformance|bench)/',
+    '<rootDir>/test/outbox/postgres/',
+  ],
   testTimeout: 30_000,
   extensionsToTreatAsEsm: ['.ts'],
   transform: { '\\.ts$': ['ts-jest', { useESM: true }] },
