@@ -32,7 +32,7 @@ export class Connection {
   readonly #access: Access;
   #userClient?: ServiceBusClient;
   #adminClient?: ServiceBusAdministrationClient;
-  private readonly pool: (AmqpConnection | undefined)[];
+  readonly #pool: (AmqpConnection | undefined)[];
   private channelsGiven = 0;
   private closing?: Promise<void>;
 
@@ -46,7 +46,7 @@ export class Connection {
     if (this.#access.kind === 'client' && options.poolSize > 1) {
       throw new ConfigurationError('"poolSize" cannot be used with an existing ServiceBusClient.');
     }
-    this.pool = Array.from({ length: options.poolSize });
+    this.#pool = Array.from({ length: options.poolSize });
     this.operationTimeoutMs = options.operationTimeoutMs;
   }
 
@@ -69,11 +69,11 @@ export class Connection {
         `The connection string's EntityPath limits it to ${JSON.stringify(only)}, but ${JSON.stringify(entity)} is needed. Use a key of the namespace.`,
       );
     }
-    const place = this.channelsGiven++ % this.pool.length;
+    const place = this.channelsGiven++ % this.#pool.length;
     return () => {
       if (this.closing) throw new ClosedError('The Service Bus connection is closed.');
-      const current = this.pool[place];
-      return current && !current.ended ? current : (this.pool[place] = this.connect());
+      const current = this.#pool[place];
+      return current && !current.ended ? current : (this.#pool[place] = this.connect());
     };
   }
 
@@ -90,7 +90,7 @@ export class Connection {
     this.closing ??= (async () => {
       const userClient = this.#access.kind === 'client' ? undefined : this.#userClient;
       await Promise.all([
-        ...this.pool.map(async (connection) => connection?.close()),
+        ...this.#pool.map(async (connection) => connection?.close()),
         userClient && endsWithin(this.operationTimeoutMs, userClient.close()),
       ]);
     })();

@@ -3,7 +3,7 @@ import type { BrokerClock } from './broker-clock.js';
 import { LockLostError } from './errors.js';
 
 const SWEEP_MS = 250;
-const RETRY_MS = 500;
+const RETRY_MS = 250;
 
 export interface LockHolder {
   renewLock(): Promise<Date>;
@@ -50,12 +50,10 @@ export class LockKeeper {
     }
     const now = performance.now();
     for (const [holder, lock] of this.locks) {
-      // Until the clocks are known to agree, any lock may be the shortest there is.
-      const lifeMs = this.clock.agrees ? lock.apparentMs : SHORTEST_LOCK_MS;
       const failing = lock.renewing || lock.retryAt !== undefined;
       if (failing && now > lock.takenAt + lock.apparentMs) {
         this.lose(holder, new LockLostError('The lock expired, because it could not be renewed.'));
-      } else if (!lock.renewing && now >= (lock.retryAt ?? lock.takenAt + lifeMs / 3)) {
+      } else if (!lock.renewing && now >= (lock.retryAt ?? lock.takenAt + this.lifeOf(lock) / 3)) {
         void this.renew(holder, lock);
       }
     }
@@ -70,8 +68,13 @@ export class LockKeeper {
     } catch (error) {
       if (error instanceof LockLostError) return this.lose(holder, error);
       lock.renewing = false;
-      lock.retryAt = performance.now() + Math.max(RETRY_MS, lock.apparentMs / 30);
+      lock.retryAt = performance.now() + Math.max(RETRY_MS, this.lifeOf(lock) / 30);
     }
+  }
+
+  /** Until the clocks are known to agree, any lock may be the shortest there is. */
+  private lifeOf(lock: Lock): number {
+    return this.clock.agrees ? lock.apparentMs : SHORTEST_LOCK_MS;
   }
 
   private lose(holder: LockHolder, reason: Error): void {

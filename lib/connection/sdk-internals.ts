@@ -12,9 +12,12 @@ import type {
   ServiceBusSessionReceiver,
 } from '@azure/service-bus';
 
+const DRAIN_ANSWER_MS = 1_000;
+
 interface RheaConnection extends EventEmitter {
   options: { tcp_no_delay?: boolean };
   socket?: Partial<Socket>;
+  local?: { open?: { idle_time_out?: number } };
   abort_socket?(socket: unknown): void;
 }
 
@@ -112,6 +115,8 @@ export function watchSocket(
       }
       if (!connection.socket) return;
       connection.abort_socket?.(connection.socket);
+      // A late close frame would start rhea's idle timer again, for two minutes.
+      if (connection.local?.open) connection.local.open.idle_time_out = 0;
       connection.socket.on?.('error', () => {});
       // rhea is quiet about the end of a connection it has closed, so pending attaches would wait on.
       connection.emit('disconnected', { connection, error: reason });
@@ -141,17 +146,20 @@ export function creditHandleOf(receiver: ServiceBusReceiver): CreditHandle | und
     refused: !link.source?.address,
     addCredit: (count) => link.add_credit?.(count),
     drain(onDrained) {
+      if (link.credit === 0) return onDrained();
+      let patience: NodeJS.Timeout | undefined;
       const finish = (): void => {
-        link.off('receiver_drained', finish).off('message', finishIfSpent);
+        clearTimeout(patience);
+        link.off('receiver_drained', finish).off('message', onMessage);
         link.drain = false;
         onDrained();
       };
-      // A broker that spends the last credit on a message need not answer the drain.
-      const finishIfSpent = (): void => {
-        if (link.credit === 0) finish();
+      // A broker that spends the last credit need not answer. If it does, its answer zeroes
+      // whatever credit the link has by then, so no more may be granted before it.
+      const onMessage = (): void => {
+        if (link.credit === 0) patience ??= setTimeout(finish, DRAIN_ANSWER_MS).unref();
       };
-      if (link.credit === 0) return onDrained();
-      link.on('receiver_drained', finish).on('message', finishIfSpent);
+      link.on('receiver_drained', finish).on('message', onMessage);
       link.drain_credit?.();
     },
     onDetach: (listener) => void link.prependOnceListener('receiver_close', () => listener(link.error)),

@@ -8,8 +8,8 @@ import { settleThrough } from './settlement.js';
 import type { Settlement } from './settlement.js';
 import { SettlementQueue } from './settlement-queue.js';
 import type { Link, LinkListener } from './source.js';
-import { ignore } from './timing.js';
-import { sdkCodeOf, translateError } from './translate-error.js';
+import { ignore, patientTimeout } from './timing.js';
+import { translateError } from './translate-error.js';
 
 /** Explicit credit and safe settlement on top of the SDK's `subscribe()`. */
 export abstract class SdkLink<Receiver extends ServiceBusReceiver> implements Link {
@@ -25,6 +25,7 @@ export abstract class SdkLink<Receiver extends ServiceBusReceiver> implements Li
   private readonly parkedCredit: (() => void)[] = [];
   private readonly settlements = new SettlementQueue();
   private readonly unconfirmed = new Set<(reason: Error) => void>();
+  private stopWatchingSettlement?: () => void;
   private readonly stopWatchingConnection: () => void;
 
   constructor(
@@ -69,13 +70,11 @@ export abstract class SdkLink<Receiver extends ServiceBusReceiver> implements Li
         resolve();
       };
       const onFailed = (cause: unknown): void => {
-        const error = translateError(cause, this.receiver.entityPath, 'Listen');
         this.unconfirmed.delete(reject);
-        reject(error);
-        // An unanswered settlement keeps its slot in rhea's ring, and would stall the link.
-        if (sdkCodeOf(error) === 'ServiceTimeout') this.lose(error);
+        reject(translateError(cause, this.receiver.entityPath, 'Listen'));
       };
       this.unconfirmed.add(reject);
+      this.watchOldestSettlement();
       this.settlements.add(settlement.kind, () => {
         if (this.life.signal.aborted) return;
         if (settlement.kind === 'release' && release(message)) return void setImmediate(onConfirmed);
@@ -134,8 +133,23 @@ export abstract class SdkLink<Receiver extends ServiceBusReceiver> implements Li
     this.life.abort(reason);
     this.credit = 0;
     this.stopWatchingConnection();
+    this.stopWatchingSettlement?.();
     this.handle?.failPendingSettlements(reason);
     for (const reject of this.unconfirmed) reject(reason);
+  }
+
+  /** An unanswered settlement keeps its slot in rhea's ring, and would stall the link. One timer serves all. */
+  private watchOldestSettlement(): void {
+    if (this.stopWatchingSettlement || this.unconfirmed.size === 0) return;
+    const [oldest] = this.unconfirmed;
+    const { timeoutMs } = this.connection;
+    this.stopWatchingSettlement = patientTimeout(timeoutMs, () => {
+      this.stopWatchingSettlement = undefined;
+      if (!this.unconfirmed.has(oldest)) return this.watchOldestSettlement();
+      this.lose(
+        new BrokerUnavailableError(`The broker did not confirm a settlement within ${timeoutMs} ms.`),
+      );
+    });
   }
 
   private async takeCreditBack(): Promise<void> {
@@ -154,7 +168,8 @@ export abstract class SdkLink<Receiver extends ServiceBusReceiver> implements Li
   private async detach(): Promise<void> {
     // Outside rhea's dispatch. The aborted signal keeps the SDK from reattaching meanwhile.
     await new Promise(setImmediate);
-    if (this.connection.ended) await this.receiver.close();
+    // On a dead connection the SDK's close() may never end.
+    if (this.connection.ended) this.receiver.close().catch(ignore);
     else await this.connection.run(() => this.receiver.close());
   }
 }

@@ -65,7 +65,12 @@ export class ServiceBusClientProxy extends ClientProxy<ServiceBusClientEvents, S
       onRecovery: () => this._status$.next('connected'),
     });
 
-    this.namespace.need({ use: 'replies', owner, queue: replyQueue });
+    this.namespace.need({
+      use: 'replies',
+      owner,
+      queue: replyQueue,
+      optional: settings.replyQueue === undefined,
+    });
     if (settings.replyQueue !== undefined) this.namespace.checkAtStart(() => this.requester.session.check());
     this.namespace.beforeClose(() => this.finish());
   }

@@ -57,7 +57,8 @@ export class Intake {
   }
 
   grant(count: number): void {
-    this.current?.link.grant(count);
+    if (this.current?.needsRelief) this.replaceLink(0);
+    this.current?.grant(count);
   }
 
   /** When it resolves, no message arrives until more credit is granted. */
@@ -113,7 +114,6 @@ export class Intake {
     link.listen({
       onMessage: (message) => {
         tracked.track(message);
-        if (tracked.needsRelief && tracked === this.current) this.replaceLink(0);
         this.listener.onMessage(message, tracked);
       },
       onLost: (reason) => this.onLost(tracked, reason),

@@ -6,15 +6,15 @@ import type { ReceivedMessage } from '../message/message.js';
 import type { Origin } from './delivery.js';
 
 // rhea tracks 2,048 deliveries on a link and forgets them oldest first, so one unsettled message
-// stops the link 2,047 messages later. This leaves room for the credit that is out.
-const MAX_LEAD = 1_024;
+// stops the link 2,047 messages later.
+const MAX_LEAD = 2_000;
+const RELIEF_LEAD = 1_024;
 
 /** A link that knows which of its messages are unsettled, and closes only when none is. */
 export class TrackedLink implements Origin {
   readonly path: string;
   readonly settle: Origin['settle'];
   private received = 0;
-  private isBlocking = false;
   /** Each with its number on the link, oldest first. */
   private readonly unsettled = new Map<ReceivedMessage, number>();
   private readonly conditions = new Conditions();
@@ -31,15 +31,17 @@ export class TrackedLink implements Origin {
 
   /** An old message is about to stall it, and new ones should use another link. */
   get needsRelief(): boolean {
-    return this.isBlocking;
+    return this.lead > RELIEF_LEAD;
+  }
+
+  /** Messages that it could not pass on would be locked for nothing. */
+  grant(count: number): void {
+    const allowed = Math.min(count, MAX_LEAD - this.lead - this.link.credit);
+    if (allowed > 0) this.link.grant(allowed);
   }
 
   track(message: ReceivedMessage): void {
-    if (!this.settle) return;
-    this.unsettled.set(message, this.received++);
-    if (this.received % 64 > 0) return;
-    const [oldest] = this.unsettled.values();
-    this.isBlocking ||= this.received - oldest > MAX_LEAD;
+    if (this.settle) this.unsettled.set(message, this.received++);
   }
 
   /** Takes no more messages, and closes once those it has are settled. */
@@ -50,6 +52,12 @@ export class TrackedLink implements Origin {
       await this.link.close();
     })();
     return this.retiring;
+  }
+
+  /** How many messages have arrived since the oldest unsettled one. */
+  private get lead(): number {
+    const [oldest = this.received] = this.unsettled.values();
+    return this.received - oldest;
   }
 
   private async settleAnyWay(message: ReceivedMessage, settlement: Settlement): Promise<void> {

@@ -18,7 +18,7 @@ const CREDIT = 512;
  * and receives under lock, so that a reply on its way at that moment comes again.
  */
 export class ReplySession {
-  private readonly source: Source;
+  private madeSource?: Source;
   private readonly outage: Outage;
   private readonly closed = new AbortController();
   private readonly conditions = new Conditions();
@@ -31,8 +31,12 @@ export class ReplySession {
     private readonly onReply: (message: ReceivedMessage) => void,
     outageListener: OutageListener,
   ) {
-    this.source = new SdkSource(connection, { entity: queue });
     this.outage = new Outage(outageListener);
+  }
+
+  /** Made at first use: a client that only emits may have a key for its one entity. */
+  private get source(): Source {
+    return (this.madeSource ??= new SdkSource(this.connection, { entity: this.queue }));
   }
 
   /** Gives the session's id, or fails if none can be had. Later losses heal by themselves. */

@@ -1,0 +1,106 @@
+import { Socket } from 'node:net';
+import { ServiceBusClient } from '@azure/service-bus';
+import { jest } from '@jest/globals';
+import { ServiceBusClient as OlderClient } from 'service-bus-7.9';
+import { MessageTooLargeError, UnauthorizedError } from '../../lib/index.js';
+import { events, onEvent } from '../support/handlers.js';
+import {
+  Journal,
+  cleanUp,
+  drained,
+  gate,
+  sdkClient,
+  sendRaw,
+  startApp,
+  startBus,
+  startClient,
+} from '../support/harness.js';
+
+describe.each([
+  ['7.10.0', ServiceBusClient],
+  ['7.9.5', OlderClient],
+])('the private fields of SDK %s let us', (_, Client) => {
+  async function setUp(key = 'RootManageSharedAccessKey') {
+    const bus = await startBus({
+      queues: { work: {}, ordered: { requiresSession: true } },
+      keys: { reader: { key: 'k', rights: ['Listen'] } },
+    });
+    const connection = new Client(bus.connectionStringFor(key), { retryOptions: { maxRetries: 0 } });
+    cleanUp(() => connection.close());
+    return { bus, connection };
+  }
+
+  it("turn Nagle's algorithm off, also after a reconnect, and notice the loss at once", async () => {
+    const { bus, connection } = await setUp();
+    const setNoDelay = jest.spyOn(Socket.prototype, 'setNoDelay');
+    cleanUp(() => setNoDelay.mockRestore());
+    const tuned = () => new Set(setNoDelay.mock.contexts.filter((socket) => !socket.server)).size;
+    const statuses = new Journal();
+    const options = { connection, queue: 'work', operationTimeoutMs: 600_000 };
+    const { server } = await startApp(bus, options, { controllers: [onEvent('e', () => {})] });
+    server.status.subscribe((status) => statuses.push(status));
+    expect(tuned()).toBe(1);
+    bus.faults.dropConnections();
+    expect(await statuses.reach(3)).toEqual(['connected', 'reconnecting', 'connected']);
+    expect(tuned()).toBe(2);
+  });
+
+  it('start with no credit, grow the window, and release what we do not run', async () => {
+    const { bus, connection } = await setUp();
+    const release = gate();
+    await sendRaw(bus, 'work', ...events('e', 400));
+    const controllers = [onEvent('e', (n) => n >= 100 && release)];
+    const { server } = await startApp(
+      bus,
+      { connection, queue: 'work', autoStart: false, maxConcurrentCalls: 2 },
+      { controllers },
+    );
+    expect(bus.counts('work').locked).toBe(0);
+    server.resume();
+    await bus.until(() => bus.messages('work').length === 300 && bus.counts('work').locked > 2);
+    await server.pause();
+    await bus.until(() => bus.counts('work').locked === 2);
+    expect(bus.messages('work').filter(({ deliveryCount }) => deliveryCount > 0)).toEqual([]);
+    release.open();
+  });
+
+  it('settle by token a message that has a session id', async () => {
+    const { bus, connection } = await setUp();
+    const ran = [];
+    const controllers = [onEvent('e', (n) => (ran.push(n), bus.faults.detachLinks('work')))];
+    await startApp(bus, { connection, queue: 'work' }, { controllers });
+    await sendRaw(bus, 'work', ...events('e', 1, { sessionId: 'a' }));
+    await drained(bus, 'work');
+    expect(ran).toEqual([0]);
+  });
+
+  it('clear session state', async () => {
+    const { bus, connection } = await setUp();
+    const controllers = [
+      onEvent('e', (n, context) => context.getSession().setState(n === 0 ? 'kept' : null)),
+    ];
+    await startApp(
+      bus,
+      { connection, queue: 'ordered', sessions: true, maxConcurrentSessions: 1 },
+      { controllers },
+    );
+    await sendRaw(bus, 'ordered', ...events('e', 2, { sessionId: 'a' }));
+    await drained(bus, 'ordered');
+    expect(await sdkClient(bus).listMessageSessions('ordered').next()).toMatchObject({ done: true });
+  });
+
+  it('learn why a sender was refused, and its size limit', async () => {
+    const { bus, connection } = await setUp('reader');
+    await expect(startClient(bus, { connection, queue: 'work' }).connect()).rejects.toBeInstanceOf(
+      UnauthorizedError,
+    );
+    const writer = await setUp();
+    const client = startClient(writer.bus, { connection: writer.connection, queue: 'work' });
+    const error = await client
+      .emit('e', Buffer.alloc(300_000))
+      .toPromise()
+      .catch((thrown) => thrown);
+    expect(error).toBeInstanceOf(MessageTooLargeError);
+    expect([error.limit, error.cause]).toEqual([262_144, undefined]);
+  });
+});

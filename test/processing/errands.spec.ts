@@ -1,0 +1,117 @@
+import { DeadLetterException } from '../../lib/index.js';
+import { events, fail, onEvent, range } from '../support/handlers.js';
+import { Journal, deadLetters, drained, sdkClient, sendRaw, startApp, startBus } from '../support/harness.js';
+
+const final = () => Promise.reject(new DeadLetterException('Broken'));
+
+describe.each([false, true])('with sessions: %s, processDeferred', (sessions) => {
+  const start = async (handler) => {
+    const bus = await startBus({ queues: { work: { requiresSession: sessions } } });
+    const options = { queue: 'work', sessions, maxConcurrentCalls: 1, maxConcurrentSessions: 1 };
+    const { server } = await startApp(bus, options, { controllers: [onEvent('e', handler)] });
+    await sendRaw(bus, 'work', ...events('e', 3, { sessionId: 'a' }));
+    return { bus, server };
+  };
+
+  it('runs deferred messages in the order given, and leaves a failed one deferred', async () => {
+    const [tickets, ran] = [new Journal(), []];
+    const { bus, server } = await start((n, context) => {
+      if (context.getMessage().state === 'deferred') return ran.push(n) && n === 1 && fail('not yet');
+      return context.defer().then(() => tickets.push(String(context.getMessage().sequenceNumber)));
+    });
+    const numbers = (await tickets.reach(3)).reverse();
+    expect(await server.processDeferred('default', [...numbers, 99])).toEqual({
+      succeeded: 2,
+      failed: 1,
+      skipped: 1,
+    });
+    expect(ran).toEqual([2, 1, 0]);
+    expect(bus.messages('work')).toMatchObject([{ state: 'deferred', lockedUntilUtc: undefined }]);
+  });
+
+  it('may be called by a handler that holds the only slot', async () => {
+    const [tickets, ran] = [[], new Journal()];
+    const { bus, server } = await start(async (n, context) => {
+      const message = context.getMessage();
+      if (n < 2 && message.state !== 'deferred')
+        return tickets.push(message.sequenceNumber) && context.defer();
+      if (n === 2) await server.processDeferred('default', tickets);
+      ran.push(n);
+    });
+    expect(await ran.reach(3)).toEqual([0, 1, 2]);
+    await bus.until(() => bus.messages('work').length === 0);
+  });
+});
+
+describe('replayDeadLetters', () => {
+  it("runs only that subscriber's handler, and removes only what succeeds", async () => {
+    const bus = await startBus({ topics: { news: { subscriptions: { a: {}, b: {} } } } });
+    const ranB = [];
+    let broken = () => true;
+    const controllers = [
+      onEvent('e', (n) => broken(n) && final(), { endpoint: 'a' }),
+      onEvent('e', (n) => ranB.push(n), { endpoint: 'b' }),
+    ];
+    const endpoints = { a: { topic: 'news', subscription: 'a' }, b: { topic: 'news', subscription: 'b' } };
+    const { server } = await startApp(bus, { endpoints }, { controllers });
+    await sendRaw(bus, 'news', ...events('e', 250));
+    await drained(bus, 'news/Subscriptions/a');
+    await drained(bus, 'news/Subscriptions/b');
+
+    broken = (n) => n % 50 === 0;
+    const report = await server.replayDeadLetters('a', ({ body }) => Number(body) % 2 === 0);
+    expect(report).toEqual({ succeeded: 120, failed: 5, skipped: 0 });
+    const left = deadLetters(bus, 'news/Subscriptions/a');
+    expect(left.map(({ body }) => Number(body))).toEqual(range(250).filter((n) => n % 2 || broken(n)));
+    expect(left.filter(({ lockedUntilUtc }) => lockedUntilUtc)).toEqual([]);
+    expect(ranB).toHaveLength(250);
+  });
+
+  it("covers the retry queue's dead letters, under their original ids", async () => {
+    const bus = await startBus({ queues: { work: {}, retries: {} } });
+    const ids = [];
+    let broken = true;
+    const handler = (_, context) => (broken ? fail('no') : ids.push(context.getMessage().messageId));
+    const { server } = await startApp(
+      bus,
+      { queue: 'work', retry: { queue: 'retries', maxAttempts: 2, delayMs: 0 } },
+      { controllers: [onEvent('e', handler)] },
+    );
+    await sendRaw(bus, 'work', ...events('e', 1, { messageId: 'm1' }));
+    await bus.until(() => bus.counts('retries').deadLetter === 1);
+    broken = false;
+    expect(await server.replayDeadLetters('default')).toEqual({ succeeded: 1, failed: 0, skipped: 0 });
+    expect([ids, bus.counts('retries').deadLetter]).toEqual([['m1'], 0]);
+  });
+
+  it("takes a session's lock first, and runs nothing behind a message that fails again", async () => {
+    const bus = await startBus({ queues: { work: { requiresSession: true } } });
+    const ran = [];
+    let replaying = false;
+    const handler = (n, context) => {
+      const { id } = context.getSession();
+      if (replaying) ran.push([`${id}${n}`, bus.links().filter(({ sessionId }) => sessionId === id).length]);
+      return (!replaying || `${id}${n}` === 'b0') && final();
+    };
+    const { server } = await startApp(
+      bus,
+      { queue: 'work', sessions: true, maxConcurrentSessions: 1 },
+      { controllers: [onEvent('e', handler)] },
+    );
+    await sendRaw(bus, 'work', ...events('e', 2, { sessionId: 'a' }), ...events('e', 2, { sessionId: 'b' }));
+    await bus.until(() => bus.counts('work').deadLetter === 4 && bus.links().length === 0);
+
+    replaying = true;
+    const rival = await sdkClient(bus).acceptSession('work', 'a');
+    const replay = server.replayDeadLetters('default');
+    await bus.until(() => bus.counts('work/$DeadLetterQueue').locked === 4);
+    expect(ran).toEqual([]);
+    await rival.close();
+    expect(await replay).toEqual({ succeeded: 2, failed: 1, skipped: 1 });
+    expect(ran).toEqual([
+      ['a0', 1],
+      ['a1', 1],
+      ['b0', 1],
+    ]);
+  });
+});

@@ -1,0 +1,410 @@
+import { setTimeout as delay } from 'node:timers/promises';
+import { HandlerTimeoutError, LockLostError } from '../../lib/index.js';
+import { events, fail, onEvent, range } from '../support/handlers.js';
+import {
+  Journal,
+  deadLetters,
+  drained,
+  gate,
+  logs,
+  sdkClient,
+  sendRaw,
+  startApp,
+  startBus,
+} from '../support/harness.js';
+
+async function consume(handler, options = {}, queue = {}) {
+  const bus = await startBus({ queues: { work: queue, 'work.retry': { requiresDuplicateDetection: true } } });
+  const started = await startApp(
+    bus,
+    { queue: 'work', ...options },
+    { controllers: [onEvent('e', handler)] },
+  );
+  return {
+    bus,
+    ...started,
+    send: (count, fields = {}) => sendRaw(bus, 'work', ...events('e', count, fields)),
+  };
+}
+
+function outcomesOf(server) {
+  const outcomes = new Journal();
+  server.on('outcome', (event) => outcomes.push(event));
+  return outcomes;
+}
+
+describe('settlement', () => {
+  it('loses and repeats nothing when 3,000 handlers end in shared ticks with mixed outcomes', async () => {
+    const successes = new Map();
+    let tick;
+    const { bus, send } = await consume(
+      async (n, context) => {
+        await (tick ??= new Promise(setImmediate).then(() => (tick = undefined)));
+        if (n % 100 === 7) return context.deadLetter({ reason: `reason ${n}` });
+        if (n % 10 === 3 && context.getAttempt() === 1) fail('flaky');
+        successes.set(n, (successes.get(n) ?? 0) + 1);
+      },
+      { retry: { delayMs: 0 } },
+    );
+    await send(3000);
+    await drained(bus, 'work');
+    expect(range(3000).filter((n) => (successes.get(n) ?? 0) !== (n % 100 === 7 ? 0 : 1))).toEqual([]);
+    expect(deadLetters(bus, 'work').map(({ deadLetterReason }) => deadLetterReason)).toEqual(
+      range(30).map((n) => `reason ${n * 100 + 7}`),
+    );
+  });
+
+  it('by hand is final, whatever the handler does next', async () => {
+    const attempts = [];
+    const steps = [
+      async (context) => (await context.complete(), fail('after')),
+      (context) => context.getAttempt() === 1 && void context.abandon(),
+      (context) => context.deadLetter({ reason: 'Mine', description: 'x'.repeat(5000) }),
+      (context) => context.defer(),
+      (context) => (void context.complete(), context.abandon()),
+    ];
+    const { bus, send } = await consume((n, context) => (attempts.push(n), steps[n](context)), {
+      maxConcurrentCalls: 1,
+      prefetchCount: 0,
+    });
+    await send(5);
+    await drained(bus, 'work');
+    expect(attempts.sort((a, b) => a - b)).toEqual([0, 1, 1, 2, 3, 4]);
+    expect(bus.counts('work')).toMatchObject({ deferred: 1, deadLetter: 1 });
+    expect(logs).toContainEqual(expect.stringContaining('already settled (complete)'));
+    expect(deadLetters(bus, 'work')[0].deadLetterErrorDescription).toHaveLength(4096);
+  });
+
+  it('that the broker turns down as busy is made again, and the handler runs once', async () => {
+    const ran = [];
+    const { bus, send } = await consume((n) => ran.push(n));
+    bus.faults.serverBusy({ times: 3, operations: ['settle'] });
+    await send(3, { sessionId: 'ignored' });
+    await drained(bus, 'work');
+    expect(ran).toEqual([0, 1, 2]);
+  });
+});
+
+describe('flow', () => {
+  it('runs as many handlers as allowed, and never more, across a reconnect', async () => {
+    const [started, release] = [new Journal(), gate()];
+    let [running, most] = [0, 0];
+    const { bus, send } = await consume(
+      async (n) => {
+        most = Math.max(most, ++running);
+        started.push(n);
+        await release;
+        running--;
+      },
+      { maxConcurrentCalls: 3 },
+    );
+    await send(40);
+    await started.reach(3);
+    bus.faults.dropConnections();
+    await logs.until(() => logs.some((line) => line.includes('receives again')));
+    release.open();
+    await drained(bus, 'work');
+    expect([most, started.length]).toEqual([3, 40]);
+  });
+
+  it('lets thousands of quick messages pass one that does not end', async () => {
+    const release = gate();
+    const { bus, send } = await consume((n) => (n === 0 ? release : undefined));
+    await send(2600);
+    await bus.until(() => bus.counts('work').active === 0 && bus.counts('work').locked === 1, {
+      timeoutMs: 25_000,
+    });
+    release.open();
+    await drained(bus, 'work');
+    await bus.until(() => bus.links().length === 1);
+  });
+
+  it('holds only what runs while handlers are slow, and what prefetchCount adds', async () => {
+    for (const [prefetchCount, held] of [
+      ['auto', 4],
+      [6, 10],
+    ]) {
+      const release = gate();
+      const { bus, send } = await consume(() => release, { maxConcurrentCalls: 4, prefetchCount });
+      await send(100);
+      await bus.until(() => bus.counts('work').locked >= held);
+      await sdkClient(bus).createReceiver('work').peekMessages(1);
+      expect(bus.counts('work').locked).toBe(held);
+      release.open();
+    }
+  });
+
+  it('prefetches for quick handlers, and gives the buffer back at no cost when they turn slow', async () => {
+    const release = gate();
+    const { bus, send } = await consume((n) => (n >= 300 ? release : undefined), { maxConcurrentCalls: 4 });
+    let released = 0;
+    bus.on('message', ({ type }) => type === 'released' && released++);
+    await send(1000);
+    await bus.until(() => released > 0 && bus.counts('work').locked === 4);
+    expect(bus.messages('work').filter(({ deliveryCount }) => deliveryCount > 0)).toEqual([]);
+    release.open();
+    await drained(bus, 'work');
+  });
+
+  it('runs a message that may have crashed a process only after giving its buffer back', async () => {
+    const lockedAtStart = new Journal();
+    const bus = await startBus({ queues: { work: { lockDuration: 'PT5M' } } });
+    await sendRaw(bus, 'work', ...events('e', 200, { messageId: 'suspect' }));
+    await sdkClient(bus).createReceiver('work', { maxAutoLockRenewalDurationInMs: 0 }).receiveMessages(200);
+    const handler = (_, context) =>
+      context.getMessage().messageId === 'suspect' &&
+      lockedAtStart.push(server.getActivity().default.holding);
+    const { server } = await startApp(
+      bus,
+      { queue: 'work', maxConcurrentCalls: 4, prefetchCount: 100 },
+      { controllers: [onEvent('e', handler)] },
+    );
+    bus.faults.loseLocks('work');
+    expect((await lockedAtStart.reach(1))[0]).toBe(4);
+    await drained(bus, 'work');
+  });
+
+  it('stops taking messages when too many wait for a retry', async () => {
+    const { bus, send, server } = await consume(() => fail('down'), {
+      maxConcurrentCalls: 2,
+      retry: { delayMs: 60_000, maxWaiting: 10 },
+    });
+    const outcomes = outcomesOf(server);
+    await send(500);
+    await outcomes.reach(12);
+    await sdkClient(bus).createReceiver('work').peekMessages(1);
+    expect(bus.counts('work').locked).toBe(12);
+  });
+
+  it('aborts a stuck handler, and keeps its slot and lock until it ends', async () => {
+    const [aborted, release] = [gate(), gate()];
+    const handler = (n, context) =>
+      n === 0 &&
+      (context.getSignal().addEventListener('abort', () => aborted.open(context.getSignal().reason)),
+      release);
+    const { bus, send, server } = await consume(handler, { handlerTimeoutMs: 10, maxConcurrentCalls: 1 });
+    await send(2);
+    expect(await aborted).toBeInstanceOf(HandlerTimeoutError);
+    expect(server.getActivity().default).toMatchObject({ running: 1, stuck: 1 });
+    expect(bus.counts('work')).toMatchObject({ locked: 1, active: 1 });
+    release.open();
+    await drained(bus, 'work');
+    expect(server.getActivity().default.stuck).toBe(0);
+  });
+});
+
+describe('retries', () => {
+  it('double their delay up to the maximum, with jitter', async () => {
+    const { bus, send, server } = await consume(() => fail('no'), {
+      retry: { maxAttempts: 6, delayMs: 1000, maxDelayMs: 5000 },
+    });
+    const outcomes = outcomesOf(server);
+    server.on('outcome', () => setImmediate(() => server.skipRetryDelays()));
+    await send(1);
+    await drained(bus, 'work');
+    const ratios = [1000, 2000, 4000, 5000, 5000].map((full, n) => outcomes[n].delayMs / full);
+    expect(ratios.filter((ratio) => ratio < 0.8 || ratio > 1)).toEqual([]);
+    expect(outcomes[5].outcome).toBe('dead-lettered');
+  });
+
+  it('end at once for an error that shouldRetry calls final', async () => {
+    const { bus, send } = await consume(() => Promise.reject(new RangeError('final')), {
+      retry: { shouldRetry: (error) => !(error instanceof RangeError) },
+    });
+    await send(1);
+    await drained(bus, 'work');
+    expect(deadLetters(bus, 'work')).toMatchObject([{ deliveryCount: 0, deadLetterReason: 'RangeError' }]);
+  });
+
+  it("leave the last error on the broker's own dead letter", async () => {
+    const { bus, send } = await consume(
+      () => fail('boom'),
+      { retry: { delayMs: 0 } },
+      { maxDeliveryCount: 2 },
+    );
+    await send(1);
+    await drained(bus, 'work');
+    expect(deadLetters(bus, 'work')).toMatchObject([
+      {
+        deadLetterReason: 'MaxDeliveryCountExceeded',
+        applicationProperties: { 'nest-last-error': 'Error: boom' },
+      },
+    ]);
+  });
+
+  it('need only the Listen right', async () => {
+    const bus = await startBus({ queues: { work: {} }, keys: { reader: { key: 'k', rights: ['Listen'] } } });
+    const options = {
+      connection: bus.connectionStringFor('reader'),
+      queue: 'work',
+      retry: { maxAttempts: 2, delayMs: 1 },
+    };
+    await startApp(bus, options, { controllers: [onEvent('e', () => fail('no'))] });
+    await sendRaw(bus, 'work', ...events('e', 1));
+    await bus.until(() => bus.counts('work').deadLetter === 1);
+    expect(deadLetters(bus, 'work')[0].deliveryCount).toBe(1);
+  });
+});
+
+describe('a retry queue', () => {
+  const retry = { queue: 'work.retry', maxAttempts: 3, delayMs: 3_600_000, maxDelayMs: 7_200_000 };
+
+  it('holds copies for hours, which keep their bytes, id and attempt count', async () => {
+    const seen = new Journal();
+    const handler = (body, context) => (
+      seen.push([body, context.getMessage().messageId, context.getAttempt()]),
+      fail('no')
+    );
+    const { bus } = await consume(handler, { retry });
+    await sendRaw(bus, 'work', {
+      subject: 'e',
+      body: Buffer.from('007'),
+      contentType: 'text/plain',
+      messageId: 'm1',
+      timeToLive: 60_000,
+    });
+    for (const attempt of [2, 3]) {
+      await bus.until(
+        () =>
+          bus.messages('work.retry').length === 1 &&
+          bus.counts('work.retry').scheduled === 1 &&
+          bus.messages('work').length === 0,
+      );
+      const [copy] = bus.messages('work.retry');
+      expect(copy.applicationProperties).toEqual({
+        'nest-original-id': 'm1',
+        'nest-attempt': attempt,
+        'nest-last-error': 'Error: no',
+      });
+      expect(copy.timeToLive).toBeUndefined();
+      bus.advanceClock(7_300_000);
+      await seen.reach(attempt);
+    }
+    await bus.until(() => bus.counts('work.retry').deadLetter === 1);
+    expect([...seen]).toEqual([1, 2, 3].map((attempt) => ['007', 'm1', attempt]));
+  });
+
+  it('copies an AMQP value as a value', async () => {
+    const seen = new Journal();
+    const { bus } = await consume(
+      (body, context) => (seen.push(body), context.getAttempt() === 1 && fail('no')),
+      { retry: { queue: 'work.retry', delayMs: 0 } },
+    );
+    await sendRaw(bus, 'work', { bodyType: 'value', body: { a: [1] }, properties: { subject: 'e' } });
+    expect(await seen.reach(2)).toEqual([{ a: [1] }, { a: [1] }]);
+  });
+
+  it('that cannot be reached leaves the message to wait under its lock', async () => {
+    const { bus, send, server } = await consume((_, context) => context.getAttempt() === 1 && fail('no'), {
+      retry,
+    });
+    bus.deleteEntity('work.retry');
+    await send(1);
+    await logs.until(() => logs.some((line) => line.includes('could not be copied')));
+    expect(bus.counts('work').locked).toBe(1);
+    server.skipRetryDelays();
+    await drained(bus, 'work');
+  });
+
+  it('gets one copy only, if the original comes again after its copy was sent', async () => {
+    const { bus, send, server } = await consume(() => fail('no'), { retry });
+    const outcomes = outcomesOf(server);
+    bus.on(
+      'message',
+      ({ type }) => type === 'scheduled' && queueMicrotask(() => bus.faults.loseLocks('work')),
+    );
+    await send(1);
+    await outcomes.reach(2);
+    await drained(bus, 'work');
+    expect(bus.counts('work.retry').scheduled).toBe(1);
+  });
+});
+
+describe('locks', () => {
+  it('are renewed for running, buffered and waiting messages and for sessions, through a failed renewal, shared ids and a wrong clock', async () => {
+    const outlast = async (clockOffsetMs) => {
+      const lockDuration = 'PT5S';
+      const bus = await startBus({
+        clockOffsetMs,
+        queues: { work: { lockDuration }, ordered: { lockDuration, requiresSession: true } },
+      });
+      const release = gate();
+      const expired = [];
+      bus.on('message', ({ type, message }) => type === 'lock-expired' && expired.push(message));
+      const endpoints = {
+        work: { queue: 'work', maxConcurrentCalls: 1, prefetchCount: 2 },
+        ordered: { queue: 'ordered', sessions: true },
+      };
+      const handler = (n, context) => (n === 0 && context.getAttempt() === 1 ? fail('waits') : release);
+      const controllers = [
+        onEvent('e', handler, { endpoint: 'work' }),
+        onEvent('e', () => release, { endpoint: 'ordered' }),
+      ];
+      const { server } = await startApp(bus, { endpoints, retry: { delayMs: 60_000 } }, { controllers });
+      await sendRaw(bus, 'work', ...events('e', 4, { messageId: 'same' }));
+      await sendRaw(bus, 'ordered', ...events('e', 1, { sessionId: 's' }));
+      bus.faults.serverBusy({ times: 5, operations: ['renew'] });
+
+      const firstExpiry = bus.now() + 5000;
+      await bus.until(() => bus.now() > firstExpiry, { timeoutMs: 20_000 });
+      release.open();
+      server.skipRetryDelays();
+      await Promise.all([drained(bus, 'work'), drained(bus, 'ordered')]);
+      return expired;
+    };
+    expect(await Promise.all([0, -180_000, 180_000].map(outlast))).toEqual([[], [], []]);
+    expect(logs.filter((line) => line.includes('could not be settled'))).toEqual([]);
+  });
+
+  it("abort the handler's signal when they are lost, and the message comes again", async () => {
+    const seen = new Journal();
+    const handler = async (_, context) => {
+      seen.push(context.getAttempt());
+      if (context.getAttempt() === 1)
+        await delay(60_000, null, { signal: context.getSignal() }).catch(() =>
+          seen.push(context.getSignal().reason),
+        );
+    };
+    const { bus, send } = await consume(handler, { maxConcurrentCalls: 1 }, { lockDuration: 'PT5S' });
+    await send(1);
+    await seen.reach(1);
+    bus.faults.loseLocks('work');
+    expect(await seen.reach(3)).toEqual([1, expect.any(LockLostError), 2]);
+  });
+});
+
+describe('other ways to receive', () => {
+  it('receiveAndDelete takes no more than it runs, and logs what it drops', async () => {
+    const [seen, release] = [new Journal(), gate()];
+    const handler = async (n, context) => (seen.push(n), await release, n === 1 && context.complete());
+    const { bus, send } = await consume(handler, { receiveMode: 'receiveAndDelete', maxConcurrentCalls: 2 });
+    await send(10);
+    await seen.reach(2);
+    expect(bus.counts('work')).toMatchObject({ active: 8, locked: 0 });
+    release.open();
+    expect(await seen.reach(10)).toEqual(range(10));
+    expect(logs).toContainEqual(expect.stringMatching(/is dropped.*nothing to settle/));
+  });
+
+  it('an endpoint on the dead-letter queue handles dead letters, and keeps those it fails on', async () => {
+    const bus = await startBus({ queues: { work: {} } });
+    const reasons = new Journal();
+    const controllers = [
+      onEvent('e', (n, context) => context.deadLetter({ reason: `r${n}` }), { endpoint: 'default' }),
+      onEvent(
+        'e',
+        (n, context) => (reasons.push(context.getMessage().deadLetterReason), n === 1 && fail('no')),
+        { endpoint: 'dead' },
+      ),
+    ];
+    const endpoints = {
+      default: { queue: 'work' },
+      dead: { queue: 'work', subQueue: 'deadLetter', retry: { maxAttempts: 1 } },
+    };
+    const { app } = await startApp(bus, { endpoints }, { controllers });
+    await sendRaw(bus, 'work', ...events('e', 2));
+    expect(await reasons.reach(2)).toEqual(['r0', 'r1']);
+    await app.close();
+    expect(deadLetters(bus, 'work')).toMatchObject([{ deadLetterReason: 'r1', lockedUntilUtc: undefined }]);
+  });
+});

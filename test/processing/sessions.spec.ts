@@ -1,0 +1,188 @@
+import { once } from 'node:events';
+import { events, fail, onEvent, range } from '../support/handlers.js';
+import {
+  Journal,
+  deadLetters,
+  drained,
+  gate,
+  logs,
+  sdkClient,
+  sendRaw,
+  startApp,
+  startBus,
+} from '../support/harness.js';
+
+const inSession = (sessionId, count) => events('e', count, { sessionId });
+const label = (n, context) => `${context.getSession().id}${n}`;
+
+function consumer(bus, handler, options = {}) {
+  return startApp(
+    bus,
+    { queue: 'work', sessions: true, ...options },
+    { controllers: [onEvent('e', handler)] },
+  );
+}
+
+async function consume(handler, options = {}) {
+  const bus = await startBus({ queues: { work: { requiresSession: true } } });
+  return { bus, ...(await consumer(bus, handler, options)) };
+}
+
+describe.each(['auto', 8])('with prefetchCount %s, sessions', (prefetchCount) => {
+  it('run side by side, each in order and one at a time, through failures and dead letters', async () => {
+    const handled = new Map();
+    const running = new Set();
+    let [most, overlaps] = [0, 0];
+    const handler = async (n, context) => {
+      const { id } = context.getSession();
+      if (running.has(id)) overlaps++;
+      most = Math.max(most, running.add(id).size);
+      await new Promise(setImmediate);
+      running.delete(id);
+      if (n === 5 || (n % 7 === 3 && context.getAttempt() === 1)) fail('no');
+      handled.set(id, [...(handled.get(id) ?? []), n]);
+    };
+    const bus = await startBus({ queues: { work: { requiresSession: true } } });
+    await sendRaw(bus, 'work', ...range(8).flatMap((id) => inSession(`s${id}`, 20)));
+    await consumer(bus, handler, {
+      prefetchCount,
+      maxConcurrentSessions: 4,
+      retry: { maxAttempts: 2, delayMs: 1 },
+    });
+    await drained(bus, 'work');
+
+    expect([...handled.values()]).toEqual(range(8).map(() => range(20).filter((n) => n !== 5)));
+    expect(deadLetters(bus, 'work')).toHaveLength(8);
+    expect(overlaps).toBe(0);
+    expect([2, 3, 4]).toContain(most);
+  });
+
+  it('are accepted again after a lost lock, and the old handler ends before the next starts', async () => {
+    const steps = new Journal();
+    const handler = async (n, context) => {
+      steps.push(`start ${n}`);
+      if (n === 1 && context.getAttempt() === 1) {
+        await once(context.getSignal(), 'abort');
+        await bus.until(() => bus.links().some(({ sessionId }) => sessionId));
+      }
+      steps.push(`end ${n}`);
+    };
+    const { bus } = await consume(handler, { prefetchCount });
+    await sendRaw(bus, 'work', ...inSession('a', 3));
+    await steps.reach(3);
+    await bus.until(() => bus.messages('work').length === 2);
+    bus.faults.loseLocks('work');
+    expect(await steps.reach(8)).toEqual([0, 1, 1, 2].flatMap((n) => [`start ${n}`, `end ${n}`]));
+    await bus.until(() => bus.links().length === 0 && bus.messages('work').length === 0);
+  });
+});
+
+describe('a session', () => {
+  it('backs off in order while others go on, and its attempts survive a restart', async () => {
+    const seen = new Journal();
+    const handler = (n, context) => {
+      seen.push(`${label(n, context)}#${context.getAttempt()}`);
+      if (label(n, context) === 'a0' && context.getAttempt() < 3) fail('no');
+    };
+    const options = { maxConcurrentSessions: 1, retry: { delayMs: 60_000 } };
+    const { bus, app } = await consume(handler, options);
+    await sendRaw(bus, 'work', ...inSession('a', 2), ...inSession('b', 2));
+    expect(await seen.reach(3)).toEqual(['a0#1', 'b0#1', 'b1#1']);
+
+    await app.close();
+    const { server } = await consumer(bus, handler, options);
+    await logs.until(() => logs.some((line) => line.includes('attempt 2) failed')));
+    await new Promise(setImmediate);
+    server.skipRetryDelays();
+    expect((await seen.reach(6)).slice(3)).toEqual(['a0#2', 'a0#3', 'a1#1']);
+  });
+
+  it('in backoff keeps its worker once too many wait', async () => {
+    const seen = new Journal();
+    const options = { maxConcurrentSessions: 1, retry: { delayMs: 60_000, maxWaiting: 2 } };
+    const { bus } = await consume((n) => (seen.push(n), fail('no')), options);
+    await sendRaw(bus, 'work', ...range(6).flatMap((id) => inSession(`s${id}`, 1)));
+    await seen.reach(3);
+    await sdkClient(bus).createReceiver('work').peekMessages(1);
+    expect(bus.links()).toHaveLength(3);
+  });
+
+  it('has each settlement confirmed before the next handler starts', async () => {
+    const left = new Journal();
+    const { bus } = await consume(() => left.push(bus.messages('work').length));
+    await sendRaw(bus, 'work', ...inSession('a', 20));
+    expect(await left.reach(20)).toEqual(range(20).map((n) => 20 - n));
+  });
+
+  it('does not pass a message whose completion the broker turned down', async () => {
+    const seen = new Journal();
+    const { bus } = await consume((n) => seen.push(n) === 2 && heal(), { operationTimeoutMs: 500 });
+    const heal = bus.faults.serverBusy({ operations: ['settle'] });
+    await sendRaw(bus, 'work', ...inSession('a', 3));
+    expect(await seen.reach(4)).toEqual([0, 0, 1, 2]);
+  });
+
+  it('stores, reads and really clears its state', async () => {
+    const states = new Journal();
+    const next = [{ step: 1 }, Buffer.from([0xff, 0]), null];
+    const { bus } = await consume(async (n, context) => {
+      const state = await context.getSession().getState();
+      if (n < 3) await context.getSession().setState(next[n]);
+      states.push(state);
+    });
+    await sendRaw(bus, 'work', ...inSession('a', 4));
+    expect(await states.reach(4)).toEqual([undefined, next[0], next[1], undefined]);
+    await drained(bus, 'work');
+    expect(await sdkClient(bus).listMessageSessions('work').next()).toMatchObject({ done: true });
+  });
+
+  it('that is busy gives way to one that waits', async () => {
+    const other = gate();
+    const bus = await startBus({ queues: { work: { requiresSession: true } } });
+    const sender = sdkClient(bus).createSender('work');
+    const handler = (_, context) =>
+      context.getSession().id === 'busy' ? sender.sendMessages(inSession('busy', 1)) : other.open();
+    await sendRaw(bus, 'work', ...inSession('busy', 2), ...inSession('other', 1));
+    const { app } = await consumer(bus, handler, { maxConcurrentSessions: 1 });
+    await other;
+    await app.close();
+    expect(bus.messages('work').map(({ sessionId }) => sessionId)).toEqual(['busy', 'busy']);
+  });
+
+  it('loses nothing with receiveAndDelete, though the app stops half way', async () => {
+    const seen = new Journal();
+    const { bus, app } = await consume((n) => seen.push(n), {
+      receiveMode: 'receiveAndDelete',
+      prefetchCount: 5,
+    });
+    await sendRaw(bus, 'work', ...inSession('a', 300));
+    await seen.reach(10);
+    await app.close();
+    expect([...seen, ...bus.messages('work').map(({ body }) => Number(body))]).toEqual(range(300));
+  });
+});
+
+describe('an endpoint with sessions', () => {
+  it('works through many short sessions with few workers', async () => {
+    const seen = new Journal();
+    const { bus } = await consume((n, context) => seen.push(label(n, context)), { maxConcurrentSessions: 8 });
+    await sendRaw(bus, 'work', ...range(80).flatMap((id) => inSession(`s${id}-`, 1)));
+    expect(new Set(await seen.reach(80)).size).toBe(80);
+  });
+
+  it('stays quiet past the accept timeout, and then handles what arrives', async () => {
+    const bus = await startBus({ topics: { news: { subscriptions: { all: { requiresSession: true } } } } });
+    const seen = new Journal();
+    const options = { topic: 'news', subscription: 'all', sessions: true, maxConcurrentSessions: 3 };
+    await startApp(bus, options, {
+      controllers: [onEvent('e', (n, context) => seen.push(label(n, context)))],
+    });
+    await sendRaw(bus, 'news', ...inSession('first', 1));
+    await seen.reach(1);
+    await bus.until(() => bus.links().length === 0);
+    bus.advanceClock(56_000, { connections: true });
+    await sendRaw(bus, 'news', ...['a', 'b', 'c'].flatMap((id) => inSession(id, 1)));
+    expect((await seen.reach(4)).slice(1).sort()).toEqual(['a0', 'b0', 'c0']);
+    expect(logs.filter((line) => /^(warn|error)/.test(line))).toEqual([]);
+  });
+});
