@@ -1,3 +1,4 @@
+import type { EventEmitter } from 'node:events';
 import { ModulesContainer } from '@nestjs/core';
 import type { TestingModule } from '@nestjs/testing';
 import { ConfigurationError } from '../connection/errors.js';
@@ -20,6 +21,12 @@ export class Redirection implements StandIn {
 
   run<Result>(work: () => Result): Result {
     return standInScope.run(this, work);
+  }
+
+  /** A request's context comes from whoever made the server listen, and that is the test. */
+  coverRequests(httpServer: EventEmitter): void {
+    const emit = httpServer.emit.bind(httpServer);
+    httpServer.emit = (event, ...args) => this.run(() => emit(event, ...args));
   }
 
   adopt(namespace: Namespace): void {
@@ -53,7 +60,7 @@ export class Redirection implements StandIn {
 
   /** The instance, a client or server, or a service that has one in a field. */
   private holdsStray(instance: unknown, depth = 2): boolean {
-    if (typeof instance !== 'object' || instance === null) return false;
+    if (typeof instance !== 'object' || instance === null || ArrayBuffer.isView(instance)) return false;
     // Descriptors, so that no getter runs. By shape, so that another copy of this package is found too.
     const fields = Object.getOwnPropertyDescriptors(instance);
     if (fields.standIn && fields.senders) return fields.standIn.value !== this;

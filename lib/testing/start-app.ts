@@ -60,6 +60,7 @@ export async function buildApp(
   const app = isHybrid
     ? moduleRef.createNestApplication(...((typeof http === 'object' ? [http] : []) as [AbstractHttpAdapter]))
     : moduleRef.createNestMicroservice({ strategy: servers[0] });
+  if (isHybrid) redirection.coverRequests((app as INestApplication).getHttpServer());
   async function start(): Promise<void> {
     try {
       await configure?.(app);

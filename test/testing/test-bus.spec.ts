@@ -1,5 +1,5 @@
 import { afterEach, describe, expect, it } from '@jest/globals';
-import { Controller, Get, Inject, Injectable, Module, ParseIntPipe } from '@nestjs/common';
+import { Body, Controller, Get, Inject, Injectable, Module, ParseIntPipe, Post } from '@nestjs/common';
 import { ClientsModule, EventPattern, MessagePattern, Payload } from '@nestjs/microservices';
 import { Test } from '@nestjs/testing';
 import { lastValueFrom } from 'rxjs';
@@ -356,6 +356,29 @@ describe('the namespace that the app is configured for', () => {
     // The rest of the process is left alone.
     await emit(startClient(real, { queue: 'out' }));
     expect(real.messages('out')).toHaveLength(1);
+  });
+
+  it('is not reached by a client that an HTTP request makes', async () => {
+    const real = await startBus({ queues: { out: {} } });
+    @Controller()
+    class Lazy {
+      @Post()
+      emit(@Body() body) {
+        return new ServiceBusClientProxy({ connection: real.connectionString, queue: 'out' }).emit(
+          'hello',
+          body,
+        );
+      }
+    }
+    const bus = await start(moduleOf({}, [Lazy]), { http: true });
+    await bus.app.listen(0, '127.0.0.1');
+    await fetch(await bus.app.getUrl(), {
+      method: 'POST',
+      body: '[1]',
+      headers: { 'content-type': 'application/json' },
+    });
+    expect(bus.sent()).toMatchObject([{ body: [1] }]);
+    expect(real.connectionCount).toBe(0);
   });
 
   it('is protected by a refusal when a client or the app was made beforehand', async () => {
