@@ -90,13 +90,14 @@ export abstract class Destination extends Entity {
   }
 
   /** For a message that has passed `check`. A duplicate is dropped without a word, and its number is 0. */
-  accept(content: Content, hops = 0): bigint {
+  accept(content: Content, hops = 0, promised?: Arrival): bigint {
     const { clock } = this.surroundings;
     const { fields } = content;
     this.touch();
     if (this.isDuplicate(fields)) return 0n;
-    const arrival = this.stamp(fields, hops);
     const dueAt = fields.scheduledEnqueueTimeUtc?.getTime() ?? 0;
+    // A transaction tells the number of a scheduled message before it commits.
+    const arrival = promised && dueAt > clock.now() ? promised : this.stamp(fields, hops);
     const sequenceNumber = sequenceNumberOf(arrival);
     if (hops === 0) this.surroundings.observer.accepted?.(this.path, () => this.toStored(content, arrival));
     if (dueAt <= clock.now()) {
@@ -123,11 +124,15 @@ export abstract class Destination extends Entity {
     }
   }
 
-  cancelScheduled(sequenceNumbers: readonly bigint[]): void {
+  checkScheduled(sequenceNumbers: readonly bigint[]): void {
     const unknown = sequenceNumbers.find((number) => !this.scheduled.has(number));
     if (unknown !== undefined) {
       throw new BrokerError('com.microsoft:message-not-found', `No message ${unknown} is scheduled.`);
     }
+  }
+
+  cancelScheduled(sequenceNumbers: readonly bigint[]): void {
+    this.checkScheduled(sequenceNumbers);
     for (const number of new Set(sequenceNumbers)) this.unschedule(number);
   }
 
@@ -184,19 +189,20 @@ export abstract class Destination extends Entity {
     return !this.history.record(key, this.settings.duplicateDetectionHistoryTimeWindow);
   }
 
-  private stamp(fields: MessageFields, hops: number): Arrival {
+  stamp(fields: MessageFields, hops: number): Arrival {
     const position = ++this.lastPosition;
-    let partition = 0;
-    if (this.settings.enablePartitioning) {
-      const key = this.keyOf(fields);
-      const spread = key === undefined ? position : createHash('sha256').update(key).digest()[0];
-      partition = FIRST_PARTITION + (spread % LIMITS.partitions);
-    }
+    const partition = this.settings.enablePartitioning ? this.partitionOf(this.keyOf(fields)) : 0;
     return { position, partition, hops, enqueuedAt: this.surroundings.clock.now() };
   }
 
+  /** Messages without a key take the partitions in turn. */
+  partitionOf(key: string | undefined): number {
+    const spread = key === undefined ? this.lastPosition : createHash('sha256').update(key).digest()[0];
+    return FIRST_PARTITION + (spread % LIMITS.partitions);
+  }
+
   /** What picks the partition. */
-  private keyOf({ sessionId, partitionKey, messageId }: MessageFields): string | undefined {
+  keyOf({ sessionId, partitionKey, messageId }: MessageFields): string | undefined {
     return sessionId ?? partitionKey ?? (this.settings.requiresDuplicateDetection ? messageId : undefined);
   }
 }

@@ -47,6 +47,8 @@ export const LIMITS = {
   idLength: 128,
   deadLetterTextLength: 4096,
   messagesPerBatch: 4500,
+  messagesPerTransaction: 100,
+  transactionMs: 2 * MINUTE,
   messagesPerPeek: 250,
   messagesPerDelete: 500,
   forwardingHops: 4,

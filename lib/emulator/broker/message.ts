@@ -13,6 +13,8 @@ export interface MessageFields {
   readonly replyToSessionId?: string;
   readonly contentType?: string;
   readonly partitionKey?: string;
+  /** Picks the partition of an entity that the message only passes through. */
+  readonly viaPartitionKey?: string;
   readonly timeToLive?: number;
   readonly scheduledEnqueueTimeUtc?: Date;
   /** The entity that a forwarded dead letter came from, or `FilteringEngine`. */

@@ -98,11 +98,15 @@ export class Sessions {
     if (this.unlock(lock, 'lock-expired')) lock.holder.lost(sessionLockLost(lock.session.id));
   }
 
-  setState(session: Session, state: Buffer | undefined): void {
+  checkState(state: Buffer | undefined): void {
     const limit = TIERS[this.environment.tier].sessionStateBytes;
     if (state && state.length > limit) {
       throw quotaExceeded(`The session state of ${state.length} bytes exceeds the limit of ${limit} bytes.`);
     }
+  }
+
+  setState(session: Session, state: Buffer | undefined): void {
+    this.checkState(state);
     this.store.entity.grow((state?.length ?? 0) - (session.state?.length ?? 0));
     session.state = state;
     session.stateUpdatedAt = this.environment.clock.now();

@@ -9,12 +9,14 @@ import type { Timer } from '../broker/environment.js';
 import { BrokerError, entityNotFound, notAllowed, unauthorized } from '../broker/errors.js';
 import { MINUTE, SECOND } from '../broker/limits.js';
 import type { Right } from '../broker/settings.js';
+import { spansEntities } from '../broker/transaction.js';
 import { Claims } from './claims.js';
 import { ManagementNode } from './management.js';
 import { openProducer } from './producer.js';
 import { Receiver } from './receiver.js';
 import { RequestLinks } from './requests.js';
 import type { Services } from './services.js';
+import { Transactions } from './transactions.js';
 
 const DEADLINES = { token: 20 * SECOND, firstLink: MINUTE, nextLink: 5 * MINUTE, linkUse: 10 * MINUTE };
 
@@ -34,6 +36,7 @@ export class Client implements ConnectionHandler {
   readonly links = new Set<EntityLink>();
   private readonly claims: Claims;
   private readonly requestLinks = new RequestLinks();
+  private readonly transactions: Transactions;
   private readonly tokenDeadline: Timer;
   private linkDeadline: Timer;
 
@@ -44,6 +47,7 @@ export class Client implements ConnectionHandler {
     private readonly onClosed: () => void,
   ) {
     this.connection = new Connection(stream, this);
+    this.transactions = new Transactions(services.namespace);
     this.claims = new Claims(services, {
       granted: () => this.tokenDeadline.cancel(),
       expired: () => this.dropUnauthorizedLinks(),
@@ -59,7 +63,7 @@ export class Client implements ConnectionHandler {
   }
 
   accept(link: IncomingLink | OutgoingLink): void {
-    if (link.hasCoordinator) throw new BrokerError('amqp:not-implemented', 'Transactions are not supported.');
+    if (link.role === 'receiver' && link.hasCoordinator) return this.transactions.openCoordinator(link);
     const address = pathOf((link.role === 'sender' ? link.sourceAddress : link.targetAddress) ?? '');
     if (address === '$cbs') {
       if (link.role === 'sender') this.requestLinks.openReplies(link, address);
@@ -79,11 +83,14 @@ export class Client implements ConnectionHandler {
 
     if (link.role === 'sender') {
       if (isManagement) return this.requestLinks.openReplies(link, path);
-      entityLink.receiver = new Receiver(link, store, this.services);
+      this.transactions.admitReader(link, store.entity);
+      entityLink.receiver = new Receiver(link, store, this.services, this.transactions);
       entityLink.receiver.start();
     } else if (isManagement) {
       const node = new ManagementNode(store, namespace, {
         demand: (needed) => this.claims.demand(path, needed),
+        admitReader: () => this.transactions.admitReader(link, store.entity),
+        transactionOf: (state) => this.transactions.of(state),
         receivers: () =>
           [...this.links].flatMap(({ receiver }) => (receiver?.store === store ? [receiver] : [])),
       });
@@ -106,10 +113,13 @@ export class Client implements ConnectionHandler {
     const refusal = destination.refusal('Send');
     if (refusal) throw refusal;
     const beyond = textOf(link.properties.get('com.microsoft:transfer-destination-address'));
-    if (beyond === undefined) return openProducer(link, namespace, destination);
+    const via = this.transactions.routeSender(link, destination);
+    if (via && beyond !== undefined) throw spansEntities(via, destination);
+    if (via) return openProducer(link, namespace, this.transactions, via, destination.path);
+    if (beyond === undefined) return openProducer(link, namespace, this.transactions, destination);
     if (namespace.tier === 'Basic') throw notAllowed('The Basic tier does not support send-via.');
     this.claims.demand(pathOf(beyond), ['Send']);
-    openProducer(link, namespace, destination, namespace.getDestination(beyond).path);
+    openProducer(link, namespace, this.transactions, destination, namespace.getDestination(beyond).path);
   }
 
   private track(entityLink: EntityLink, entity: Entity): void {

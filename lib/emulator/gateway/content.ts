@@ -77,6 +77,7 @@ export class AmqpContent implements Content {
       sessionId: textOf(properties[PROPERTIES.sessionId]),
       replyToSessionId: textOf(properties[PROPERTIES.replyToSessionId]),
       partitionKey: textOf(annotations.get('x-opt-partition-key')),
+      viaPartitionKey: textOf(annotations.get('x-opt-via-partition-key')),
       timeToLive: timeToLiveOf(numberOf(header[2]), properties),
       scheduledEnqueueTimeUtc: dueAt === undefined ? undefined : new Date(dueAt),
     };

@@ -20,6 +20,7 @@ import type { Right } from '../broker/settings.js';
 import type { MessageStore } from '../broker/store.js';
 import type { Operation } from '../broker/throttle.js';
 import { Subscription } from '../broker/topic.js';
+import type { Transaction } from '../broker/transaction.js';
 import { AmqpContent, checkProperties, encodeMessage } from './content.js';
 import type { Receiver } from './receiver.js';
 import type { Request, RequestNode, Response } from './requests.js';
@@ -39,6 +40,8 @@ interface Caller {
   demand(rights: readonly Right[]): void;
   /** Its receivers on this store. */
   receivers(): Receiver[];
+  admitReader(): void;
+  transactionOf(state: Field): Transaction | undefined;
 }
 
 /** The `$management` node of a queue, topic, subscription or dead-letter queue. */
@@ -55,18 +58,28 @@ export class ManagementNode implements RequestNode {
   }
 
   respond({ properties, body, state }: Request): Response {
-    if (state) throw new BrokerError('amqp:not-implemented', 'Transactions are not supported.');
     const operation = textOf(properties.get('operation'))?.replace(/^com\.microsoft:/, '');
     const isScheduling = operation === 'schedule-message' || operation === 'cancel-scheduled-message';
     this.caller.demand([isScheduling ? 'Send' : 'Listen']);
+    if (!isScheduling) this.caller.admitReader();
     const linkName = textOf(properties.get('associated-link-name'));
     const receivers = this.caller.receivers();
     const associated = receivers.filter(({ link }) => link.name === linkName);
     for (const { link } of associated) link.onActivity?.();
-    return this.run(operation, mapOf(body), linkName ? associated : receivers);
+    return this.run(
+      operation,
+      mapOf(body),
+      linkName ? associated : receivers,
+      this.caller.transactionOf(state),
+    );
   }
 
-  private run(operation: string | undefined, args: Arguments, receivers: Receiver[]): Response {
+  private run(
+    operation: string | undefined,
+    args: Arguments,
+    receivers: Receiver[],
+    transaction?: Transaction,
+  ): Response {
     const session = (): SessionLock => this.heldSession(args, receivers);
     const sessionIfRequired = (): SessionLock | undefined => this.store.sessions && session();
     switch (operation) {
@@ -81,7 +94,10 @@ export class ManagementNode implements RequestNode {
       case 'update-disposition':
         this.admit('settle');
         sessionIfRequired();
-        for (const lock of this.locksOf(args)) this.store.settle(lock, settlementOf(args));
+        for (const lock of this.locksOf(args)) {
+          if (transaction) transaction.settle(this.store, lock, settlementOf(args));
+          else this.store.settle(lock, settlementOf(args));
+        }
         return OK;
       case 'peek-message':
         return this.peek(args);
@@ -90,18 +106,24 @@ export class ManagementNode implements RequestNode {
       case 'batch-delete-messages':
         return this.deleteMessages(args, sessionIfRequired());
       case 'schedule-message':
-        return this.schedule(args);
-      case 'cancel-scheduled-message':
+        return this.schedule(args, transaction);
+      case 'cancel-scheduled-message': {
         this.admit('send', 1);
-        this.namespace.getDestination(this.store.path).cancelScheduled(sequenceNumbersOf(args));
+        const destination = this.namespace.getDestination(this.store.path);
+        if (transaction) transaction.cancelScheduled(destination, sequenceNumbersOf(args));
+        else destination.cancelScheduled(sequenceNumbersOf(args));
         return OK;
+      }
       case 'get-session-state':
         this.admit('management', 1);
         return ok({ 'session-state': amqp.binary(session().session.state) });
-      case 'set-session-state':
+      case 'set-session-state': {
         this.admit('management', 1);
-        this.sessions.setState(session().session, stateOf(args.get('session-state')));
+        const state = stateOf(args.get('session-state'));
+        if (transaction) transaction.setState(this.store, session(), state);
+        else this.sessions.setState(session().session, state);
         return OK;
+      }
       case 'get-message-sessions':
         return this.listSessions(args);
       case 'add-rule':
@@ -172,7 +194,7 @@ export class ManagementNode implements RequestNode {
     return { ...ok({ 'message-count': amqp.int(length) }), status: length > 0 ? 200 : 204 };
   }
 
-  private schedule(args: Arguments): Response {
+  private schedule(args: Arguments, transaction: Transaction | undefined): Response {
     const destination = this.namespace.getDestination(this.store.path);
     const encoded = itemsOf(args.get('messages')).map((each) =>
       required(bytesOf(mapOf(each).get('message')), 'message'),
@@ -182,7 +204,12 @@ export class ManagementNode implements RequestNode {
     if (encoded.length > 1 && size > batchBytes) throw tooLarge(size, batchBytes);
     const contents = encoded.map((bytes) => AmqpContent.parse(Buffer.from(bytes)));
     this.admit('send', contents.length * destination.cost);
-    return ok({ 'sequence-numbers': amqp.array('long', destination.send(contents)) });
+    return ok({
+      'sequence-numbers': amqp.array(
+        'long',
+        transaction?.send(destination, contents) ?? destination.send(contents),
+      ),
+    });
   }
 
   private listSessions(args: Arguments): Response {

@@ -3,11 +3,12 @@ import { accepted } from '../amqp/protocol.js';
 import { Sections } from '../amqp/sections.js';
 import { amqp } from '../amqp/types.js';
 import type { Destination } from '../broker/destination.js';
-import { BrokerError, invalidArgument, tooLarge } from '../broker/errors.js';
+import { invalidArgument, tooLarge } from '../broker/errors.js';
 import { TIERS } from '../broker/limits.js';
 import type { Content } from '../broker/message.js';
 import type { Namespace } from '../broker/namespace.js';
 import { AmqpContent } from './content.js';
+import { answering, type Transactions } from './transactions.js';
 
 const BATCH_FORMAT = 0x80013700;
 
@@ -15,17 +16,20 @@ const BATCH_FORMAT = 0x80013700;
 export function openProducer(
   link: IncomingLink,
   namespace: Namespace,
+  transactions: Transactions,
   destination: Destination,
   transferTo?: string,
 ): void {
   const { batchBytes } = TIERS[namespace.tier];
   link.onDelivery = (delivery) => {
-    if (delivery.state) throw new BrokerError('amqp:not-implemented', 'Transactions are not supported.');
+    const transaction = transactions.of(delivery.state);
     const contents = contentsOf(delivery, batchBytes);
     namespace.throttle.admit('send', destination.path, contents.length * destination.cost);
-    if (transferTo) destination.transfer(contents, transferTo);
+    if (transaction && transferTo) transaction.transfer(destination, contents, transferTo);
+    else if (transaction) transaction.send(destination, contents);
+    else if (transferTo) destination.transfer(contents, transferTo);
     else destination.send(contents);
-    return accepted();
+    return answering(delivery.state, accepted());
   };
   link.open({
     maxMessageBytes: destination.maxMessageBytes,

@@ -12,6 +12,7 @@ import type { SessionHolder, SessionLock } from '../broker/sessions.js';
 import type { MessageStore } from '../broker/store.js';
 import { checkProperties, encodeMessage } from './content.js';
 import type { Services } from './services.js';
+import { answering, outcomeIn, type Transactions } from './transactions.js';
 
 const SESSION_FILTER = 'com.microsoft:session-filter';
 const LONGEST_SESSION_WAIT = 65 * SECOND;
@@ -28,6 +29,7 @@ export class Receiver implements Consumer, SessionHolder {
     readonly link: OutgoingLink,
     readonly store: MessageStore,
     private readonly services: Services,
+    private readonly transactions: Transactions,
   ) {
     this.mode = link.isPresettled ? 'receiveAndDelete' : 'peekLock';
   }
@@ -127,10 +129,12 @@ export class Receiver implements Consumer, SessionHolder {
   private settle(lock: MessageLock, state: Typed): Typed {
     this.link.onActivity?.();
     try {
-      const settlement = settlementOf(state);
+      const settlement = settlementOf(outcomeIn(state));
+      const transaction = this.transactions.of(state);
       this.services.namespace.throttle.admit('settle', this.store.path);
-      this.store.settle(lock, settlement);
-      return answerTo(settlement);
+      if (transaction) transaction.settle(this.store, lock, settlement);
+      else this.store.settle(lock, settlement);
+      return answering(state, answerTo(settlement));
     } catch (error) {
       return rejected(BrokerError.from(error));
     }

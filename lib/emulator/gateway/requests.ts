@@ -6,6 +6,7 @@ import { Sections } from '../amqp/sections.js';
 import { amqp, createWriter, type Field, type Typed } from '../amqp/types.js';
 import { itemsOf, mapOf, textOf } from '../amqp/values.js';
 import { BrokerError, notAllowed, quotaExceeded } from '../broker/errors.js';
+import { answering } from './transactions.js';
 
 const MAX_UNREAD_REPLIES = 5000;
 const CORRELATION_ID = 5;
@@ -66,7 +67,7 @@ export class RequestLinks {
       new Promise<Response>((resolve) => resolve(node.respond(request))).then(reply, (error) =>
         reply(BrokerError.from(error)),
       );
-      return accepted();
+      return answering(state, accepted());
     };
     link.open({ maxMessageBytes: node.maxRequestBytes });
   }
