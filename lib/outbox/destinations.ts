@@ -4,43 +4,33 @@ import { getSenderToken } from '../nest/tokens.js';
 import type { Sender } from '../sending/sender.js';
 import { destinationOf, readDestination } from './stored-format.js';
 
-/** Finds the app's senders, whichever module has registered them. */
+/** Finds the app's senders, whichever module has registered them. A name stands for one entity in the whole app. */
 export class Destinations {
-  private readonly byName = new Map<string, Sender[]>();
+  private readonly byName = new Map<string, Sender>();
 
   constructor(private readonly modules: ModulesContainer) {}
 
   senderNamed(name: string): Sender {
-    const [sender, ...others] = this.allNamed(name);
-    if (!sender) {
-      throw new ConfigurationError(
-        `No sender is named ${JSON.stringify(name)}. Register it with ServiceBusModule.forFeature({ senders }).`,
-      );
-    }
-    const rival = others.find(
-      ({ entityPath }) => entityPath.toLowerCase() !== sender.entityPath.toLowerCase(),
+    const sender = this.find(name);
+    if (sender) return sender;
+    throw new ConfigurationError(
+      `No sender is named ${JSON.stringify(name)}. Register it with ServiceBusModule.forFeature({ senders }).`,
     );
-    if (rival) {
-      throw new ConfigurationError(
-        `Two senders are named "${name}", for "${sender.entityPath}" and "${rival.entityPath}". The outbox needs a name for each.`,
-      );
-    }
-    return sender;
   }
 
   senderFor(destination: string): Sender | undefined {
     const name = readDestination(destination).sender;
-    return this.allNamed(name).find(({ entityPath }) => destinationOf(name, entityPath) === destination);
+    const sender = this.find(name);
+    return sender && destinationOf(name, sender.entityPath) === destination ? sender : undefined;
   }
 
-  private allNamed(name: string): Sender[] {
-    const known = this.byName.get(name);
-    if (known) return known;
-    const senders = [...this.modules.values()].flatMap(
-      ({ providers }) => (providers.get(getSenderToken(name))?.instance as Sender | undefined) ?? [],
-    );
-    // A lazy module may yet bring one.
-    if (senders.length > 0) this.byName.set(name, senders);
-    return senders;
+  private find(name: string): Sender | undefined {
+    if (!this.byName.has(name)) {
+      for (const { providers } of this.modules.values()) {
+        const sender = providers.get(getSenderToken(name))?.instance as Sender | undefined;
+        if (sender) this.byName.set(name, sender);
+      }
+    }
+    return this.byName.get(name);
   }
 }

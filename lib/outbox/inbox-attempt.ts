@@ -1,3 +1,4 @@
+import { ignore } from '../connection/timing.js';
 import { deliveryOf } from '../nest/context.js';
 import type { HandlerCall, Invoker } from '../nest/handler-hook.js';
 import { describeError } from '../processing/verdict.js';
@@ -6,14 +7,24 @@ import { TRANSACTION } from './inbox-decorators.js';
 import type { OutboxSettings } from './options.js';
 import { writeReplies } from './stored-format.js';
 
+/** What a handler may ask of its context. */
+type Wish = 'complete' | 'abandon' | 'defer' | 'deadLetter';
+
+/** How the work inside the transaction ended. */
+type Ending =
+  | { kind: 'done'; replies: string | null }
+  /** The handler threw. */
+  | { kind: 'thrown'; error: unknown }
+  /** The handler succeeded or never ran, and its work cannot be kept. */
+  | { kind: 'spoilt'; error: unknown }
+  /** The handler settled the message in a way that may bring it back, and then it has to run. */
+  | { kind: 'given up'; error: unknown };
+
 /** One delivery to one inbox handler: claim the key, run the handler, commit. */
 export class InboxAttempt {
-  /** It failed before the handler ran, or at the commit. */
-  failedInDatabase = false;
-  /** What the handler has asked of its context. */
-  private wish?: 'complete' | 'give up';
-  private replies: string | null = null;
-  private failure?: { error: unknown };
+  /** It has failed, but the work may have been committed, or may yet be. */
+  isUndecided = false;
+  private wish?: Wish;
 
   constructor(
     private readonly settings: OutboxSettings,
@@ -24,18 +35,34 @@ export class InboxAttempt {
 
   /** Resolves after the commit, to the replies of this run or of the first. */
   async run(): Promise<string | null> {
-    try {
-      await this.inTransaction((transaction) => this.claimAndHandle(transaction));
-    } catch (error) {
-      if (!this.failure) {
-        this.failedInDatabase = true;
-        throw error;
-      }
+    const { context, reply } = this.call;
+    const ending = await this.transact();
+    // If this fails, the transport reports it when it concludes the attempt.
+    if (this.wish === 'complete' && ending.kind !== 'spoilt') await context.complete().catch(ignore);
+    if (ending.kind === 'done') return ending.replies;
+
+    if (ending.kind === 'given up' && deliveryOf(context).settlement) {
+      if (!reply) return null;
+      this.isUndecided = this.wish !== 'deadLetter';
     }
-    if (this.wish === 'complete') await this.call.context.complete();
-    // Not the error that came through the rollback, which a client may have wrapped or replaced.
-    if (this.failure) throw this.failure.error;
-    return this.replies;
+    throw ending.error;
+  }
+
+  private async transact(): Promise<Ending> {
+    let ending: Ending | undefined;
+    try {
+      await this.inTransaction(async (transaction) => {
+        // An ambient library may run the work again after a serialization failure.
+        ending = this.wish = undefined;
+        const earlier = await this.settings.store.claim(transaction, this.key);
+        ending = earlier ? { kind: 'done', ...earlier } : await this.handle(transaction);
+        if (ending.kind !== 'done') throw new TransactionError('Rolled back.', { cause: ending.error });
+      });
+    } catch (error) {
+      this.isUndecided = ending === undefined || ending.kind === 'done';
+      if (this.isUndecided) throw error;
+    }
+    return ending as Ending;
   }
 
   private inTransaction(work: (transaction: unknown) => Promise<void>): Promise<unknown> {
@@ -50,69 +77,61 @@ export class InboxAttempt {
     });
   }
 
-  private async claimAndHandle(transaction: unknown): Promise<void> {
-    // An ambient library may run the work again after a serialization failure.
-    this.failure = this.wish = undefined;
-    const earlier = await this.settings.store.claim(transaction, this.key);
-    if (earlier) return void (this.replies = earlier.replies);
+  private async handle(transaction: unknown): Promise<Ending> {
+    const delivery = deliveryOf(this.call.context);
+    if (delivery.interruption) return { kind: 'spoilt', error: delivery.interruption };
+
+    const values: unknown[] = [];
+    const reply = this.call.reply && ((value: unknown) => void values.push(value));
     try {
-      await this.handle(transaction);
+      await this.lendContext(transaction, () => this.invoke({ ...this.call, reply }));
     } catch (error) {
-      this.failure = { error };
-      throw new TransactionError('The handler has failed.', { cause: error });
+      return { kind: 'thrown', error };
+    }
+    if (this.wish && this.wish !== 'complete') {
+      const error = new TransactionError(
+        `The handler called ${this.wish}(), so its transaction was rolled back.`,
+      );
+      return { kind: 'given up', error };
+    }
+    // A handler whose signal aborted may have stopped halfway without an error.
+    if (delivery.interruption) return { kind: 'spoilt', error: delivery.interruption };
+
+    try {
+      const replies = reply ? writeReplies(values) : null;
+      await this.confirm(transaction, replies);
+      return { kind: 'done', replies };
+    } catch (error) {
+      return { kind: 'spoilt', error };
     }
   }
 
-  private async handle(transaction: unknown): Promise<void> {
-    const values: unknown[] = [];
-    const reply = this.call.reply && ((value: unknown) => void values.push(value));
-    this.checkLock();
-    await this.lendContext(transaction, () => this.invoke({ ...this.call, reply }));
-    // Recorded, the message would be skipped when it comes back.
-    if (this.wish === 'give up') {
+  private confirm(transaction: unknown, replies: string | null): Promise<void> {
+    return this.settings.store.confirm(transaction, this.key, replies).catch((cause) => {
       throw new TransactionError(
-        'The handler did not complete the message, so its transaction was rolled back.',
-      );
-    }
-
-    const wish = this.wish;
-    // From here on a failure is not the handler's, and its `complete()` does not cover it.
-    this.wish = undefined;
-    this.checkLock();
-    const replies = reply ? writeReplies(values) : null;
-    await this.settings.store.confirm(transaction, this.key, replies).catch((cause) => {
-      throw new TransactionError(
-        `The handler succeeded, but its transaction cannot commit. Did it catch a database error? ${describeError(cause).message}`,
+        `The handler succeeded, but its transaction cannot commit: it caught a database error, or the connection is lost. ${describeError(cause).message}`,
         { cause },
       );
     });
-    [this.replies, this.wish] = [replies, wish];
-  }
-
-  /** A handler whose signal aborted may have stopped halfway without an error, and another may have the message now. */
-  private checkLock(): void {
-    const { interruption } = deliveryOf(this.call.context);
-    if (interruption) throw interruption;
   }
 
   /** While the handler runs, its context carries the transaction and puts `complete()` off until that has ended. */
   private async lendContext(transaction: unknown, handler: () => Promise<void>): Promise<void> {
     const { context } = this.call;
-    const giveUp =
-      <Args extends unknown[]>(settle: (...args: Args) => Promise<void>) =>
-      async (...args: Args): Promise<void> => {
-        if (this.wish === 'complete')
-          throw new TransactionError('The message is already settled (complete).');
-        this.wish = 'give up';
-        await settle(...args);
+    const noting = (wish: Wish): ((...args: unknown[]) => Promise<void>) => {
+      const settle = context[wish];
+      return async (...args) => {
+        if ((this.wish ??= wish) !== wish)
+          throw new TransactionError(`The message is already settled (${this.wish}).`);
+        if (wish !== 'complete') await Reflect.apply(settle, context, args);
       };
-    const complete = context.complete.bind(context);
+    };
     const overrides = {
       [TRANSACTION]: transaction,
-      complete: async () => (this.wish === 'give up' ? complete() : void (this.wish = 'complete')),
-      abandon: giveUp(context.abandon.bind(context)),
-      defer: giveUp(context.defer.bind(context)),
-      deadLetter: giveUp(context.deadLetter.bind(context)),
+      complete: noting('complete'),
+      abandon: noting('abandon'),
+      defer: noting('defer'),
+      deadLetter: noting('deadLetter'),
     };
     Object.assign(context, overrides);
     try {

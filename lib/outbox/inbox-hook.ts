@@ -57,8 +57,8 @@ export class InboxHook implements HandlerHook {
         const replies = await attempt.run().finally(() => slots.give());
         if (call.reply && replies !== null) for (const reply of readReplies(replies)) call.reply(reply);
       } catch (error) {
-        if (!call.reply || !attempt.failedInDatabase) throw error;
-        // An error reply could be untrue: a commit that went unanswered may have worked.
+        if (!call.reply || !attempt.isUndecided) throw error;
+        // An error reply could prove untrue.
         const delayMs = backoff(call.context.getAttempt(), 200, 5_000);
         throw failure(binding, call, error, new RetryLaterException({ delayMs }));
       }

@@ -36,6 +36,7 @@ export interface ParkedMessage {
   parkedAt: Date;
 }
 
+const addSchema = z.strictObject({ lockSessions: z.boolean().optional() });
 const pageSchema = z.strictObject({
   after: z.string().optional(),
   limit: z.int().min(1).max(10_000).default(100),
@@ -55,10 +56,14 @@ export class Outbox {
   /** The same in the ambient transaction; see the `transactions` option. */
   add(sender: string, messages: Messages, options?: AddOptions): Promise<void>;
   async add(...args: unknown[]): Promise<void> {
-    const [handle, name, messages, { lockSessions = true } = {}] = (
-      typeof args[0] === 'string' ? [undefined, ...args] : args
-    ) as [unknown, string, Messages, AddOptions?];
+    const [handle, name, messages, options] = (typeof args[0] === 'string' ? [undefined, ...args] : args) as [
+      unknown,
+      string,
+      Messages,
+      AddOptions?,
+    ];
     const { store, transactions } = this.settings;
+    const { lockSessions = true } = options ? validate(addSchema, options, 'outbox.add') : {};
 
     // Before the first wait, while the caller's trace and objects are as they were at the call.
     const sender = this.destinations.senderNamed(name);

@@ -7,7 +7,7 @@ export interface StoreCase {
   name: string;
   /** It holds several transactions at once, which a store with one connection cannot do. */
   concurrent: boolean;
-  run(store: OutboxStore): Promise<void>;
+  run: (store: OutboxStore) => Promise<void>;
 }
 
 // How long a call must stay pending to count as waiting. A slow machine can miss a fault, but not invent one.

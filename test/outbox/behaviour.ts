@@ -15,7 +15,7 @@ import {
 } from '../../lib/outbox/index.js';
 import type { Database } from '../../lib/outbox/index.js';
 import { range } from '../support/handlers.js';
-import { Journal, drained, sendRaw, startApp, startBus, startClient } from '../support/harness.js';
+import { Journal, drained, logs, sendRaw, startApp, startBus, startClient } from '../support/harness.js';
 
 /** One client library, as its users hold it. */
 export interface Client {
@@ -51,6 +51,8 @@ export const bodies = (bus, path: string) => bus.messages(path).map(({ body }) =
 
 export const arrived = (bus, path: string, count: number) =>
   bus.until(() => bus.counts(path).active >= count, { timeoutMs: 25_000 });
+
+export const logged = (text: string) => logs.until((lines) => lines.some((line) => line.includes(text)));
 
 export const event = (messageId: string, body: unknown = messageId, fields = {}) => ({
   subject: 'event',
@@ -139,6 +141,16 @@ export function describeClient(name: string, get: () => Client, { concurrent }: 
       await outbox.flush();
       expect(bodies(bus, 'out')).toEqual(['committed']);
       expect(await outbox.stats()).toEqual({ backlog: 0, oldestAgeMs: 0, parked: 0 });
+    });
+
+    it('keeps the body out of a database error', async () => {
+      const store = new PostgresStore(client.database, { schema: 'absent' });
+      const message = { orderKey: null, fields: '"secret"', body: Buffer.alloc(0) };
+      const error: any = await store
+        .transaction((tx) => store.append(tx, 'to', [message], true))
+        .catch((error) => error);
+      expect(error.message).toContain('does not exist');
+      expect(error.message).not.toContain('secret');
     });
 
     it('applies a message once, with its outbox writes, through a failure and repeats', async () => {

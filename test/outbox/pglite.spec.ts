@@ -3,6 +3,9 @@ import { afterAll, beforeAll } from '@jest/globals';
 import { fromPglite } from '../../lib/outbox/index.js';
 import { describeClient, prepare } from './behaviour.js';
 import type { Client } from './behaviour.js';
+import { describeInbox } from './inbox-cases.js';
+import { describeOutbox } from './outbox-cases.js';
+import { describeStoredFormat } from './stored-format-cases.js';
 
 let db: PGlite;
 let client: Client;
@@ -21,3 +24,6 @@ beforeAll(async () => {
 afterAll(() => db.close());
 
 describeClient('PGlite', () => client, { concurrent: false });
+describeOutbox(() => client);
+describeInbox(() => client);
+describeStoredFormat(() => client);

@@ -1,3 +1,4 @@
+import { isInTransaction } from '../postgres/database.js';
 import type { Database, Row } from '../postgres/database.js';
 import { surviveDisconnects } from './pg.js';
 import type { PgPool } from './pg.js';
@@ -20,12 +21,20 @@ export function fromDrizzle(db: DrizzleDatabase): Database<DrizzleTransaction> {
   return {
     poolSize: client?.options?.max,
     transaction: (work) => db.transaction(work),
-    isTransaction: (handle) => 'rollback' in (handle as object) && 'execute' in (handle as object),
+    isTransaction(handle) {
+      const transaction = handle as DrizzleTransaction;
+      if (!('rollback' in transaction && 'execute' in transaction)) return false;
+      // Drizzle lets a transaction be used after its end, and each statement then commits by itself.
+      return isInTransaction((sql) => transaction.execute(sql as never));
+    },
     async query(transaction, text, parameters) {
       const { sql } = await (drizzle ??= import('drizzle-orm'));
       const [before, after] = text.split('$1').map((part) => sql.raw(part));
       const query = after ? sql`${before}${parameters[0]}${after}` : before;
-      const result = await (transaction ?? db).execute(query as never);
+      const result = await (transaction ?? db).execute(query as never).then(undefined, (error) => {
+        // Drizzle's wrapper quotes the parameter, and with it the bodies of messages.
+        throw 'params' in error ? (error.cause ?? error) : error;
+      });
       // postgres.js gives the bare rows.
       return Array.isArray(result) ? result : (result as { rows: Row[] }).rows;
     },

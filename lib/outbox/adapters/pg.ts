@@ -1,5 +1,6 @@
 import { ConfigurationError } from '../../connection/errors.js';
 import { ignore } from '../../connection/timing.js';
+import { isInTransaction } from '../postgres/database.js';
 import type { Database, Row } from '../postgres/database.js';
 
 interface PgQueryable {
@@ -44,15 +45,11 @@ export function fromPg(pool: PgPool): Database<PgClient> {
       }
     },
 
-    async isTransaction(handle) {
-      const client = handle as Partial<PgClient>;
+    isTransaction(handle) {
+      const client = handle as PgClient;
       if (client.getTransactionStatus) return ['T', 'E'].includes(client.getTransactionStatus() ?? '');
-      if (!client.query || 'totalCount' in client) return false;
-      // Earlier releases of pg cannot tell, but the server can.
-      return client.query('SAVEPOINT outbox; RELEASE outbox').then(
-        () => true,
-        (error) => (error.code === '25P01' ? false : Promise.reject(error)),
-      );
+      // Earlier releases of pg keep no status.
+      return 'query' in client && !('totalCount' in client) && isInTransaction((sql) => client.query(sql));
     },
 
     query: async (client, sql, parameters) => (await (client ?? pool).query(sql, parameters)).rows as Row[],

@@ -17,3 +17,15 @@ export interface Database<Transaction = unknown> {
    */
   query(transaction: Transaction | undefined, sql: string, parameters: [] | [string]): Promise<Row[]>;
 }
+
+/** Asks the server, for a client that cannot tell. It refuses LOCK outside a transaction, and this lock blocks nobody. */
+export async function isInTransaction(run: (sql: string) => PromiseLike<unknown>): Promise<boolean> {
+  try {
+    await run('LOCK pg_catalog.pg_am IN ACCESS SHARE MODE');
+    return true;
+  } catch (error) {
+    const { code, cause } = error as { code?: string; cause?: { code?: string } };
+    if ((code ?? cause?.code) === '25P01') return false;
+    throw error;
+  }
+}

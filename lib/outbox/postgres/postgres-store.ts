@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { ConfigurationError } from '../../connection/errors.js';
 import { ignore } from '../../connection/timing.js';
 import { validate } from '../../connection/validate.js';
 import { TransactionError } from '../errors.js';
@@ -118,6 +119,7 @@ export class PostgresStore<Transaction = unknown> implements OutboxStore<Transac
   }
 
   async listParked({ after = '0', limit }: ParkedPage): Promise<ParkedRow[]> {
+    if (!ROW_ID.test(after)) throw new ConfigurationError('"after" must be the id of a parked message.');
     const rows = await this.run(undefined, 'listParked', { after, limit });
     return rows.map(({ at, ...row }) => ({ ...row, parkedAt: new Date(Number(at)) }) as ParkedRow);
   }

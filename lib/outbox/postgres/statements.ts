@@ -8,7 +8,9 @@ const COLUMNS = 'id, created_at, destination, order_key, fields, body';
 export const SILENCE_LIMIT_MS = 30_000;
 
 const given = (name: string): string => `(SELECT given ->> '${name}' FROM input)`;
-const givenIds = (name: string): string => `ANY (${given(name)}::bigint[])`;
+// Without the bound, a planner that takes the table for empty walks the whole backlog to find them.
+const GIVEN_IDS = `id = ANY (ARRAY(SELECT unnest(${given('ids')}::bigint[])))
+  AND id <= (SELECT max(id) FROM unnest(${given('ids')}::bigint[]) AS id)`;
 const DIGEST = `sha256(convert_to(${given('key')}, 'UTF8'))`;
 
 export type Statement =
@@ -66,15 +68,13 @@ export function statementsFor(schemaName: string): Record<Statement, string> {
       SELECT destination FROM found WHERE destination IS NOT NULL`,
 
     // The statistics of a queue are always stale, so the planner is kept to the indexes.
-    // A delete that a crash undoes only sends a message again, so its commit need not wait for the disk.
     beginTurn: `
       WITH ${INPUT}
       SELECT pg_try_advisory_xact_lock(${turnLock})::text AS locked,
         set_config('idle_in_transaction_session_timeout', '${SILENCE_LIMIT_MS}', true) AS timeout,
         set_config('enable_seqscan', 'off', true) AS seqscan,
         set_config('enable_bitmapscan', 'off', true) AS bitmapscan,
-        set_config('jit', 'off', true) AS jit,
-        set_config('synchronous_commit', 'off', true) AS sync`,
+        set_config('jit', 'off', true) AS jit`,
 
     awaitTurn: `WITH ${INPUT} SELECT pg_advisory_xact_lock(${turnLock})::text`,
 
@@ -95,15 +95,15 @@ export function statementsFor(schemaName: string): Record<Statement, string> {
     // Moved aside, so that no later read has to step over them.
     hold: `
       WITH ${INPUT}, moved AS (
-        DELETE FROM ${schema}.outbox WHERE ${ofDestination} AND id = ${givenIds('ids')} RETURNING ${COLUMNS}
+        DELETE FROM ${schema}.outbox WHERE ${ofDestination} AND ${GIVEN_IDS} RETURNING ${COLUMNS}
       )
       INSERT INTO ${schema}.outbox_parked (${COLUMNS}) SELECT ${COLUMNS} FROM moved`,
 
-    remove: `WITH ${INPUT} DELETE FROM ${schema}.outbox WHERE ${ofDestination} AND id = ${givenIds('ids')}`,
+    remove: `WITH ${INPUT} DELETE FROM ${schema}.outbox WHERE ${ofDestination} AND ${GIVEN_IDS}`,
 
     park: `
       WITH ${INPUT}, moved AS (
-        DELETE FROM ${schema}.outbox WHERE ${ofDestination} AND id = ${givenIds('ids')} RETURNING ${COLUMNS}
+        DELETE FROM ${schema}.outbox WHERE ${ofDestination} AND ${GIVEN_IDS} RETURNING ${COLUMNS}
       )
       INSERT INTO ${schema}.outbox_parked (${COLUMNS}, error)
       SELECT ${COLUMNS}, ${given('errors')}::jsonb ->> id::text FROM moved`,

@@ -1,0 +1,104 @@
+import { createRequire } from 'node:module';
+import { sql } from 'drizzle-orm';
+import { drizzle } from 'drizzle-orm/node-postgres';
+import knex from 'knex';
+import { Kysely, PostgresDialect, sql as kyselySql } from 'kysely';
+import pg from 'pg';
+import { DataSource } from 'typeorm';
+import {
+  fromDrizzle,
+  fromKnex,
+  fromKysely,
+  fromPg,
+  fromPrisma,
+  fromTypeOrm,
+} from '../../../lib/outbox/index.js';
+import type { Client } from '../behaviour.js';
+
+export interface OpenClient extends Client {
+  close(): Promise<unknown>;
+}
+
+/** Each opens its library on the database, with a pool of `max` connections. */
+export const CLIENTS: Record<string, (url: string, max: number) => Promise<OpenClient>> = {
+  async pg(connectionString, max) {
+    const pool = new pg.Pool({ connectionString, max });
+    return {
+      database: fromPg(pool),
+      root: pool,
+      async transaction(work) {
+        const client = await pool.connect();
+        try {
+          await client.query('BEGIN');
+          await work(client);
+          await client.query('COMMIT');
+        } catch (error) {
+          await client.query('ROLLBACK');
+          throw error;
+        } finally {
+          client.release();
+        }
+      },
+      execute: (tx, text) => tx.query(text),
+      close: () => pool.end(),
+    };
+  },
+
+  async TypeORM(url, poolSize) {
+    const source = await new DataSource({ type: 'postgres', url, poolSize, driver: pg }).initialize();
+    return {
+      database: fromTypeOrm(source),
+      root: source,
+      transaction: (work) => source.transaction(work),
+      execute: (tx, text) => tx.query(text),
+      close: () => source.destroy(),
+    };
+  },
+
+  async Prisma(connectionString, max) {
+    const require = createRequire(new URL('../prisma/package.json', import.meta.url));
+    const [{ PrismaClient }, { PrismaPg }] = [require('generated-client'), require('@prisma/adapter-pg')];
+    const prisma = new PrismaClient({ adapter: new PrismaPg({ connectionString, max }) });
+    return {
+      database: fromPrisma(prisma, { poolSize: max }),
+      root: prisma,
+      transaction: (work) => prisma.$transaction(work),
+      execute: (tx, text) => tx.$executeRawUnsafe(text),
+      close: () => prisma.$disconnect(),
+    };
+  },
+
+  async Drizzle(connectionString, max) {
+    const db = drizzle(new pg.Pool({ connectionString, max }));
+    return {
+      database: fromDrizzle(db),
+      root: db,
+      transaction: (work) => db.transaction(work),
+      execute: (tx, text) => tx.execute(sql.raw(text)),
+      close: () => db.$client.end(),
+    };
+  },
+
+  async Kysely(connectionString, max) {
+    const pool = new pg.Pool({ connectionString, max });
+    const db = new Kysely({ dialect: new PostgresDialect({ pool }) });
+    return {
+      database: fromKysely(db, { pool }),
+      root: db,
+      transaction: (work) => db.transaction().execute(work),
+      execute: (tx, text) => kyselySql.raw(text).execute(tx),
+      close: () => db.destroy(),
+    };
+  },
+
+  async Knex(connection, max) {
+    const db = knex({ client: 'pg', connection, pool: { min: 0, max }, log: { warn() {} } });
+    return {
+      database: fromKnex(db),
+      root: db,
+      transaction: (work) => db.transaction(work),
+      execute: (tx, text) => tx.raw(text),
+      close: () => db.destroy(),
+    };
+  },
+};
