@@ -3,10 +3,12 @@ import { BaseRpcContext } from '@nestjs/microservices';
 import { ConfigurationError } from '../connection/errors.js';
 import { COMPLETE } from '../connection/settlement.js';
 import type { Settlement } from '../connection/settlement.js';
+import { validate } from '../connection/validate.js';
 import { TransportError } from '../message/errors.js';
 import { Property, originalIdOf } from '../message/message.js';
 import type { ReceivedMessage } from '../message/message.js';
 import type { Delivery } from '../processing/delivery.js';
+import { deadLetterSchema } from './exceptions.js';
 import type { DeadLetterOptions } from './exceptions.js';
 
 const DELIVERY = Symbol.for('nestjs-servicebus.delivery');
@@ -85,7 +87,8 @@ export class ServiceBusContext extends BaseRpcContext<[ReceivedMessage, string]>
     return this.settle({ kind: 'abandon', properties: { [Property.lastError]: 'Abandoned by its handler' } });
   }
 
-  deadLetter({ reason, description = '' }: DeadLetterOptions): Promise<void> {
+  deadLetter(options: DeadLetterOptions): Promise<void> {
+    const { reason, description = '' } = validate(deadLetterSchema, options, 'deadLetter()');
     return this.settle({ kind: 'dead-letter', reason, description });
   }
 

@@ -1,4 +1,5 @@
 import { RpcException } from '@nestjs/microservices';
+import { z } from 'zod';
 import { milliseconds, validate } from '../connection/validate.js';
 
 const INSTRUCTION = Symbol.for('nestjs-servicebus.instruction');
@@ -8,6 +9,9 @@ export interface DeadLetterOptions {
   reason: string;
   description?: string;
 }
+
+// These often come from a caught error, which has no type.
+export const deadLetterSchema = z.object({ reason: z.string(), description: z.string().optional() });
 
 export type Instruction = ({ kind: 'dead-letter' } & DeadLetterOptions) | { kind: 'retry'; delayMs: number };
 
@@ -21,8 +25,8 @@ export class DeadLetterException extends RpcException {
   override name = 'DeadLetterException';
 
   constructor(cause: string | DeadLetterOptions) {
-    const { reason, description } =
-      typeof cause === 'string' ? { reason: cause, description: undefined } : cause;
+    const options = typeof cause === 'string' ? { reason: cause } : cause;
+    const { reason, description } = validate(deadLetterSchema, options, 'DeadLetterException');
     super(carrying(description ?? reason, { kind: 'dead-letter', reason, description }));
   }
 }

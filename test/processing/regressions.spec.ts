@@ -1,3 +1,4 @@
+import { DeadLetterException } from '../../lib/index.js';
 import { events, fail, onEvent, range } from '../support/handlers.js';
 import { Journal, deadLetters, drained, sendRaw, startApp, startBus } from '../support/harness.js';
 
@@ -45,5 +46,25 @@ describe('a session whose settlements the broker throttles', () => {
     bus.faults.serverBusy({ times: 9, operations: ['settle'] });
     await sendRaw(bus, 'work', ...events('e', 40, { sessionId: 'a' }));
     expect(Math.max(...(await leads.reach(40)))).toBeLessThanOrEqual(2);
+  });
+});
+
+describe('a dead letter whose cause is not text', () => {
+  const untyped: any = Object.assign(new Error('declined'), { code: 402 });
+
+  it.each([
+    ['reason', (context) => context.deadLetter({ reason: untyped.code })],
+    ['reason', (context) => context.deadLetter({ reason: untyped.missing })],
+    [
+      'description',
+      () => Promise.reject(new DeadLetterException({ reason: 'Declined', description: untyped })),
+    ],
+  ])('fails its handler with an error that names the %s, and the process lives', async (field, handle) => {
+    const bus = await startBus({ queues: { work: {} } });
+    const controllers = [onEvent('e', (_, context) => handle(context))];
+    await startApp(bus, { queue: 'work', retry: { maxAttempts: 1 } }, { controllers });
+    await sendRaw(bus, 'work', ...events('e', 1));
+    await drained(bus, 'work');
+    expect(deadLetters(bus, 'work')[0].deadLetterErrorDescription).toContain(`→ at ${field}`);
   });
 });
