@@ -13,7 +13,7 @@ export interface PgClient extends PgQueryable {
 }
 
 interface Emitter {
-  on(event: string, listener: (subject: Emitter) => void): unknown;
+  on(event: 'error' | 'acquire', listener: (subject: unknown) => void): unknown;
   listeners(event: string): unknown[];
 }
 
@@ -58,10 +58,11 @@ export function fromPg(pool: PgPool): Database<PgClient> {
 
 /** pg reports a lost connection as an event, which ends the process if nobody listens. The next query fails too. */
 export function surviveDisconnects(pool: Emitter): void {
-  if (!pool.listeners('error').includes(ignore)) pool.on('error', ignore);
+  muteErrors(pool);
   if (!pool.listeners('acquire').includes(muteErrors)) pool.on('acquire', muteErrors);
 }
 
-function muteErrors(client: Emitter): void {
-  if (!client.listeners('error').includes(ignore)) client.on('error', ignore);
+function muteErrors(poolOrClient: unknown): void {
+  const emitter = poolOrClient as Emitter;
+  if (!emitter.listeners('error').includes(ignore)) emitter.on('error', ignore);
 }

@@ -3,7 +3,7 @@ import { afterAll, beforeAll, beforeEach, describe, expect, it, jest } from '@je
 import pg from 'pg';
 import { OutboxModule, PostgresStore, fromPg, migrate, storeContract } from '../../../lib/outbox/index.js';
 import { fail, range } from '../../support/handlers.js';
-import { cleanUp, drained, gate, sendRaw } from '../../support/harness.js';
+import { cleanUp, drained, gate, sendRaw, startBus } from '../../support/harness.js';
 import {
   arrived,
   bodies,
@@ -255,6 +255,23 @@ describe('on a server', () => {
     await sendRaw(bus, 'in', event('a'));
     await arrived(bus, 'out', 1);
     expect(bodies(bus, 'out')).toEqual(['a']);
+  });
+
+  it('carries more bytes than one statement or one turn takes, in order', async () => {
+    const premium = await startBus({
+      tier: 'Premium',
+      queues: { out: {}, ordered: { requiresSession: true } },
+    });
+    const { add, outbox } = await startService(premium, clients.pg, { relay: false });
+    const sent = range(20).map((n) => Buffer.alloc(900_000, n));
+    await add(
+      'ordered',
+      sent.map((body) => ({ body, sessionId: 'a' })),
+    );
+    await outbox.flush();
+    expect(premium.messages('ordered').map(({ body }, n) => body.equals(sent[n]))).toEqual(
+      sent.map(() => true),
+    );
   });
 
   it('migrates once when replicas start together', async () => {
