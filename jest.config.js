@@ -1,5 +1,5 @@
 export default {
-  roots: ['<rootDir>/lib', '<rootDir>/test'],
+  roots: ['<rootDir>/lib', '<rootDir>/test', '<rootDir>/sample-app/test'],
   testMatch: ['**/*.spec.ts'],
   // These need more than Node, or minutes; each has its own npm script.
   testPathIgnorePatterns: [

@@ -316,7 +316,7 @@ describe('a server', () => {
     const primary = await startBus(entities);
     const endpoints = { default: { queue: 'plain' }, ordered: { queue: 'ordered', sessions: true } };
     const seen = new Journal();
-    await startApp(
+    const { app } = await startApp(
       primary,
       { endpoints },
       {
@@ -334,7 +334,7 @@ describe('a server', () => {
     await sendRaw(secondary, 'ordered', ...events('e', 2, { sessionId: 'a' }));
     expect(await firstValueFrom(client.send('ask', 2))).toBe(3);
     expect(await seen.reach(2)).toEqual([0, 1]);
-    await Promise.all(['ordered', 'plain'].map((queue) => drained(secondary, queue)));
+    await app.close();
   });
 
   it('lets a handler outlive a dropped connection, and still completes its message', async () => {

@@ -18,6 +18,7 @@ public final class Main {
           entry("refusals", (bus, args) -> Messaging.refusals(bus, args[0])),
           entry("processor", (bus, args) -> Processors.plain(bus, args[0], Integer.parseInt(args[1]))),
           entry("session-processor", (bus, args) -> Processors.sessions(bus, args[0])),
+          entry("throughput", Throughput::measure),
           entry("manage", (bus, args) -> Management.manage(bus, args[0], args[1])),
           entry("rule-manager", (bus, args) -> Management.ruleManager(bus, args[0], args[1])),
           entry("emit", (bus, args) -> NestPeer.emit(bus, args[0], args[1], args[2])),

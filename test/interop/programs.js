@@ -13,14 +13,11 @@ const cache = fileURLToPath(new URL('../../.cache/interop', import.meta.url));
 /** A first run downloads an SDK. */
 export const INSTALL_TIMEOUT_MS = 600_000;
 
-/** Runs one named scenario and resolves to what it saw: the JSON on the last line of its output. */
-export type Program = (connectionString: string, scenario: string, ...args: string[]) => Promise<any>;
-
 /** Installs Microsoft's Python SDK into a virtual environment. Needs Python 3.9 or later. */
-export async function installPython(): Promise<Program> {
+export async function installPython() {
   const requirements = join(sources, 'python/requirements.txt');
   const windows = process.platform === 'win32';
-  const pythonIn = (venv: string) => join(venv, windows ? 'Scripts/python.exe' : 'bin/python');
+  const pythonIn = (venv) => join(venv, windows ? 'Scripts/python.exe' : 'bin/python');
   const venv = await buildOnce('venv', [requirements], async (folder) => {
     await exec(windows ? 'python' : 'python3', ['-m', 'venv', folder]);
     await exec(pythonIn(folder), ['-m', 'pip', 'install', '--quiet', '--requirement', requirements]);
@@ -35,7 +32,7 @@ export async function installPython(): Promise<Program> {
 export async function buildJava({
   jvmOptions = ['-XX:TieredStopAtLevel=1', '-XX:+UseSerialGC'],
   timeoutMs = 60_000,
-} = {}): Promise<Program> {
+} = {}) {
   const pom = join(sources, 'java/pom.xml');
   const jars = await buildOnce('jars', [pom], (folder) =>
     exec('mvn', ['-B', '-q', '-f', pom, 'dependency:copy-dependencies', `-DoutputDirectory=${folder}`]),
@@ -64,7 +61,7 @@ export async function buildJava({
 }
 
 /** Fills a folder of the cache, unless it was already built from the same inputs. */
-async function buildOnce(name: string, inputs: string[], build: (folder: string) => Promise<unknown>) {
+async function buildOnce(name, inputs, build) {
   const hash = createHash('sha256');
   for (const input of inputs) hash.update(await readFile(input));
   const folder = join(cache, name);
@@ -78,7 +75,8 @@ async function buildOnce(name: string, inputs: string[], build: (folder: string)
   return folder;
 }
 
-function program(command: string, options: string[], timeout: number): Program {
+/** A function that runs one named scenario and resolves to what it saw: the JSON on the last line of its output. */
+function program(command, options, timeout) {
   return async (connectionString, scenario, ...args) => {
     const env = { ...process.env, SERVICE_BUS_CONNECTION_STRING: connectionString };
     const { stdout } = await exec(command, [...options, scenario, ...args], {
@@ -86,11 +84,11 @@ function program(command: string, options: string[], timeout: number): Program {
       timeout,
       maxBuffer: 64 * 1024 * 1024,
     }).catch(explain);
-    return JSON.parse(stdout.trim().split('\n').at(-1)!);
+    return JSON.parse(stdout.trim().split('\n').at(-1));
   };
 }
 
 /** Node's message holds only standard error, and Maven reports on standard output. */
-function explain(error: Error & { stdout?: string; killed?: boolean }): never {
+function explain(error) {
   throw new Error(`${error.killed ? 'Timed out. ' : ''}${error.message}\n${error.stdout ?? ''}`);
 }

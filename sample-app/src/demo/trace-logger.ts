@@ -1,0 +1,16 @@
+import type { LoggerService } from '@nestjs/common';
+
+const SERVICES = ['orders', 'inventory', 'billing', 'shipping'];
+
+/** Prints what the services say, and of Nest and the transport only warnings and errors. */
+export const traceLogger: LoggerService = {
+  log(message, context) {
+    if (SERVICES.includes(context)) print(context, message);
+  },
+  warn: (message) => print('warning', message),
+  error: (message) => print('error', message),
+};
+
+function print(source: string, message: unknown): void {
+  console.log(`  ${source.padEnd(10)} ${String(message)}`);
+}

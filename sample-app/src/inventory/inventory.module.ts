@@ -1,0 +1,16 @@
+import { Module } from '@nestjs/common';
+import type { DynamicModule } from '@nestjs/common';
+import { ServiceBusModule } from 'nestjs-servicebus';
+import type { Database } from '../common/database.js';
+import { StorageModule } from '../common/storage.module.js';
+import { InventoryController } from './inventory.controller.js';
+
+@Module({
+  imports: [ServiceBusModule.forRoot({ provision: 'create', queue: 'inventory' })],
+  controllers: [InventoryController],
+})
+export class InventoryModule {
+  static with(database: Database): DynamicModule {
+    return { module: InventoryModule, imports: [StorageModule.forRoot(database)] };
+  }
+}

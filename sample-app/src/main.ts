@@ -1,0 +1,80 @@
+import 'reflect-metadata';
+import { once } from 'node:events';
+import { parseArgs } from 'node:util';
+import type { DynamicModule } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import type { AsyncMicroserviceOptions } from '@nestjs/microservices';
+import { ServiceBusServer } from 'nestjs-servicebus';
+import { ServiceBusEmulator } from 'nestjs-servicebus/emulator';
+import { BillingModule } from './billing/billing.module.js';
+import { Database } from './common/database.js';
+import { runDemo } from './demo/demo.js';
+import { traceLogger } from './demo/trace-logger.js';
+import { InventoryModule } from './inventory/inventory.module.js';
+import { OrdersModule } from './orders/orders.module.js';
+import { ShippingModule } from './shipping/shipping.module.js';
+
+const { values: flags } = parseArgs({ options: { once: { type: 'boolean' } } });
+const { env } = process;
+const settings = { logger: traceLogger, abortOnError: false };
+
+/** Closed in reverse. Each service would be a process of its own; here they share one. */
+const running: { close(): Promise<void> }[] = [];
+
+async function startBroker(): Promise<void> {
+  if (env.SERVICE_BUS_CONNECTION_STRING || env.SERVICE_BUS_NAMESPACE) {
+    return console.log('Using the Service Bus namespace from the environment');
+  }
+  const emulator = await ServiceBusEmulator.start();
+  running.push({ close: () => emulator.stop() });
+  env.SERVICE_BUS_CONNECTION_STRING = emulator.connectionString;
+  console.log(`Started the Service Bus emulator on port ${emulator.port}`);
+}
+
+async function startWorker(module: DynamicModule): Promise<void> {
+  const worker = await NestFactory.createMicroservice<AsyncMicroserviceOptions>(module, {
+    ...settings,
+    inject: [ServiceBusServer],
+    useFactory: (strategy: ServiceBusServer) => ({ strategy }),
+  });
+  running.push(worker);
+  await worker.listen();
+}
+
+async function startOrders(module: DynamicModule): Promise<string> {
+  const app = await NestFactory.create(module, settings);
+  running.push(app);
+  app.connectMicroservice({ strategy: app.get(ServiceBusServer) }, { inheritAppConfig: true });
+  await app.startAllMicroservices();
+  await app.listen(env.PORT ?? 0, '127.0.0.1');
+  return app.getUrl();
+}
+
+try {
+  await startBroker();
+  console.log(
+    env.DATABASE_URL ? 'Using the PostgreSQL server at DATABASE_URL' : 'Starting embedded PostgreSQL',
+  );
+  const database = await Database.open(env.DATABASE_URL);
+  running.push(database);
+
+  for (const service of [InventoryModule, BillingModule, ShippingModule])
+    await startWorker(service.with(database));
+  const url = await startOrders(OrdersModule.with(database));
+  await runDemo(url, database);
+  console.log('\nEvery order ended as it should.');
+
+  if (!flags.once) {
+    console.log('\nThe shop stays up until Ctrl+C. Try:\n');
+    console.log(
+      `  curl ${url}/orders -H 'content-type: application/json' -d '{"sku":"teapot","quantity":1}'`,
+    );
+    console.log(`  curl ${url}/health\n`);
+    await Promise.race([once(process, 'SIGINT'), once(process, 'SIGTERM')]);
+  }
+} catch (error) {
+  console.error(`\nThe demo failed. ${String(error)}`);
+  process.exitCode = 1;
+} finally {
+  for (const part of running.reverse()) await part.close();
+}

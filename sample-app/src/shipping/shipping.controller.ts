@@ -1,0 +1,24 @@
+import { Controller, Logger } from '@nestjs/common';
+import { EventPattern, Payload } from '@nestjs/microservices';
+import type { Order } from '../common/contracts.js';
+import { Database } from '../common/database.js';
+
+/** It needs no inbox: running either statement twice changes nothing. */
+@Controller()
+export class ShippingController {
+  private readonly logger = new Logger('shipping');
+
+  constructor(private readonly database: Database) {}
+
+  @EventPattern<string>('order.placed')
+  async pack(@Payload() { id }: Order): Promise<void> {
+    await this.database.sql.query(`INSERT INTO shipments VALUES ($1, 'packed') ON CONFLICT DO NOTHING`, [id]);
+    this.logger.log(`${id} packed`);
+  }
+
+  @EventPattern<string>('order.cancelled')
+  async unpack(@Payload() { id }: Order): Promise<void> {
+    await this.database.sql.query(`UPDATE shipments SET status = 'unpacked' WHERE order_id = $1`, [id]);
+    this.logger.log(`${id} unpacked`);
+  }
+}

@@ -1,0 +1,85 @@
+// This package, through a real Nest app with default options.
+import 'reflect-metadata';
+import { setTimeout as delay } from 'node:timers/promises';
+import { Controller, Module } from '@nestjs/common';
+import { NestFactory } from '@nestjs/core';
+import { Ctx, EventPattern, MessagePattern, Payload } from '@nestjs/microservices';
+import { ServiceBusModule, ServiceBusServer, getClientToken, getSenderToken } from 'nestjs-servicebus';
+import { firstValueFrom } from 'rxjs';
+import { PAYLOAD, callInLoops, meteredHandler, timeBurst } from './meter.mjs';
+
+const logger = ['error', 'warn'];
+
+async function listen(options, pattern, handler) {
+  class WorkController {
+    handle(data, context) {
+      return handler(data, context);
+    }
+  }
+  const { prototype } = WorkController;
+  Payload()(prototype, 'handle', 0);
+  Ctx()(prototype, 'handle', 1);
+  pattern('work')(prototype, 'handle', Object.getOwnPropertyDescriptor(prototype, 'handle'));
+  Controller()(WorkController);
+  class AppModule {}
+  Module({ imports: [ServiceBusModule.forRoot(options)], controllers: [WorkController] })(AppModule);
+  const app = await NestFactory.createMicroservice(AppModule, {
+    logger,
+    inject: [ServiceBusServer],
+    useFactory: (strategy) => ({ strategy }),
+  });
+  await app.listen();
+}
+
+async function provide(feature, token) {
+  class AppModule {}
+  Module({ imports: [ServiceBusModule.forRoot(), ServiceBusModule.forFeature(feature)] })(AppModule);
+  return (await NestFactory.createApplicationContext(AppModule, { logger })).get(token);
+}
+
+export async function receive({ queue, sessions, prefetchCount, ...settings }) {
+  const { handle, result } = meteredHandler(settings);
+  await listen({ queue, sessions, prefetchCount }, EventPattern, handle);
+  return result;
+}
+
+export async function receiveCountingRepeats({ queue, ...settings }) {
+  const { handle, result } = meteredHandler(settings);
+  const ids = [];
+  await listen({ queue }, EventPattern, (_, context) => (ids.push(context.getMessage().messageId), handle()));
+  return { ...(await result), repeats: ids.length - new Set(ids).size };
+}
+
+/** Reports that it runs, and then what it has handled and when. */
+export async function replica({ queue, handlerMs, untilTime }) {
+  const handled = [];
+  await listen(
+    { queue },
+    EventPattern,
+    (_, context) => (handled.push([context.getMessage().messageId, Date.now()]), delay(handlerMs)),
+  );
+  process.send('ready');
+  await delay(untilTime - Date.now());
+  return handled;
+}
+
+export async function send({ queue, ...settings }) {
+  const sender = await provide({ senders: { work: { queue } } }, getSenderToken('work'));
+  return callInLoops(settings, () => sender.send({ pattern: 'work', body: PAYLOAD }));
+}
+
+export async function burst({ queue, count }) {
+  const sender = await provide({ senders: { work: { queue } } }, getSenderToken('work'));
+  return timeBurst(() =>
+    Promise.all(Array.from({ length: count }, () => sender.send({ pattern: 'work', body: PAYLOAD }))),
+  );
+}
+
+export function respond({ queue }) {
+  return listen({ queue }, MessagePattern, (data) => data);
+}
+
+export async function request({ queue, replyQueue, ...settings }) {
+  const client = await provide({ clients: { work: { queue, replyQueue } } }, getClientToken('work'));
+  return callInLoops(settings, () => firstValueFrom(client.send('work', PAYLOAD)));
+}

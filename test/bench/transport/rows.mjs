@@ -1,0 +1,236 @@
+// Each row has variants, which run in turn in every round, and figures that are worked out per round.
+import { setTimeout as delay } from 'node:timers/promises';
+import { buildJava } from '../../interop/programs.js';
+import { CONCURRENCY } from './meter.mjs';
+
+const THROTTLED_RATE = 1_000;
+
+/** Fills a queue and lets the contestant at it. */
+const run =
+  (contestant, { backlog, ...settings }) =>
+  async (stage) => {
+    const queue = await stage.queue({ count: backlog ?? settings.count, sessions: settings.sessionCount });
+    return stage.launch(contestant, { queue, ...settings })();
+  };
+
+/** The SDK as it comes, and with Nagle's algorithm off. */
+const sdk = (variantOf) => ({ sdk: variantOf({}), sdkNoDelay: variantOf({ noDelay: true }) });
+
+const ratio = (label, top, bottom, target, figure = 'rate') => ({
+  label,
+  of: (round) => round[top][figure] / round[bottom][figure],
+  unit: '×',
+  needs: [top, bottom],
+  ...target,
+});
+const againstSdk = (target, name = 'the SDK') => [
+  ratio(name, 'ours', 'sdk', target),
+  ratio("the same, without Nagle's algorithm", 'ours', 'sdkNoDelay'),
+];
+
+function events({ handlerMs = 5, ourCount, sdkCount }) {
+  return {
+    ours: run('ours.receive', { handlerMs, count: ourCount }),
+    ...sdk((tuning) => run('sdk.receive', { handlerMs, count: sdkCount, ...tuning })),
+  };
+}
+
+const java = (prefetch, count) => async (stage) => {
+  const program = await buildJava({ jvmOptions: [], timeoutMs: 120_000 });
+  return program(stage.delayed, 'throughput', await stage.queue({ count }), String(count), String(prefetch));
+};
+
+function sessions(settings) {
+  return {
+    ours: run('ours.receive', { ...settings, sessions: true }),
+    ...sdk((tuning) => run('sdk.receiveSessions', { ...settings, ...tuning })),
+  };
+}
+
+const requests = (side, settings) => async (stage) => {
+  const queues = {
+    queue: await stage.queue(),
+    replyQueue: await stage.queue({ sessions: 1, suffix: '.replies' }),
+  };
+  await stage.launch(`${side}.respond`, { ...queues, ...settings })();
+  return stage.launch(`${side}.request`, { ...queues, ...settings })();
+};
+
+async function fourReplicas(stage) {
+  const queue = await stage.queue({ count: 2_000 });
+  await stage.askBroker('watch locks');
+  const untilTime = Date.now() + 20_000;
+  const replicas = [];
+  while (replicas.length < 4) {
+    replicas.push(stage.launch('ours.replica', { queue, handlerMs: 1_000, untilTime }));
+    await replicas.at(-1)();
+    await delay(1_000);
+  }
+  const allRunAt = Date.now();
+  const handled = await Promise.all(replicas.map((report) => report()));
+  const lockEvents = await stage.askBroker('stop watching');
+
+  const shares = handled.map((list) => list.filter(([, time]) => time >= allRunAt).length);
+  const equalShare = shares.reduce((a, b) => a + b) / shares.length;
+  // A message that no replica had started by the end may be anyone's, so it counts against each.
+  const started = new Set(handled.flat().map(([id]) => id));
+  const lastStarted = lockEvents.findLastIndex(([id, isLocked]) => isLocked && started.has(id));
+  const peaks = handled.map((list) => {
+    const [own, locked] = [new Set(list.map(([id]) => id)), new Set()];
+    let peak = 0;
+    for (const [id, isLocked] of lockEvents.slice(0, lastStarted + 1)) {
+      if (!isLocked) locked.delete(id);
+      else if (own.has(id) || !started.has(id)) peak = Math.max(peak, locked.add(id).size);
+    }
+    return peak;
+  });
+  return {
+    deviation: Math.max(...shares.map((share) => Math.abs(share / equalShare - 1))),
+    locked: Math.max(...peaks),
+  };
+}
+
+const longSessions = { handlerMs: 5, count: 8_000, sessionCount: 16, warmUp: 480, maxMs: 7_000 };
+
+export const ROWS = {
+  events30: {
+    title: 'Events, 5 ms handler, 16 at once',
+    roundTripMs: 30,
+    variants: {
+      ...events({ ourCount: 12_000, sdkCount: 1_000 }),
+      limit: (stage) => stage.launch('sdk.limit', { handlerMs: 5, maxMs: 2_000 })(),
+      java: java(0, 1_600),
+      javaPrefetch: java(200, 3_000),
+    },
+    figures: [
+      ...againstSdk({ atLeast: 10 }),
+      ratio('the limit', 'ours', 'limit', { atLeast: 0.9 }),
+      ratio("Java's processor", 'ours', 'java'),
+      ratio("Java's processor, prefetch 200", 'ours', 'javaPrefetch'),
+    ],
+  },
+  events10: {
+    title: 'Events, 5 ms handler, 16 at once',
+    roundTripMs: 10,
+    variants: events({ ourCount: 12_000, sdkCount: 2_000 }),
+    figures: againstSdk({ atLeast: 4 }),
+  },
+  events0: {
+    title: 'Events, 5 ms handler, 16 at once',
+    roundTripMs: 0,
+    variants: events({ ourCount: 12_000, sdkCount: 8_000 }),
+    figures: againstSdk({ atLeast: 1 }),
+  },
+  cpu: {
+    title: 'Events, empty handler',
+    roundTripMs: 0,
+    variants: events({ handlerMs: 0, ourCount: 50_000, sdkCount: 50_000 }),
+    figures: [
+      ratio("the SDK's CPU per message", 'ours', 'sdk', { atMost: 1.5 }, 'cpuUs'),
+      ratio("the SDK's rate", 'ours', 'sdk'),
+    ],
+  },
+  longSessions: {
+    title: '16 sessions of 500 messages, 5 ms handler',
+    roundTripMs: 30,
+    variants: {
+      ...sessions(longSessions),
+      prefetching: run('ours.receive', { ...longSessions, sessions: true, prefetchCount: 16 }),
+    },
+    figures: [
+      ...againstSdk({ atLeast: 1.5 }, 'an accept-and-subscribe loop'),
+      ratio('that loop, with prefetchCount 16', 'prefetching', 'sdk', { atLeast: 5 }),
+    ],
+  },
+  shortSessions: {
+    title: '2,000 sessions of one message, 16 at once',
+    roundTripMs: 10,
+    variants: sessions({ handlerMs: 5, count: 2_000, sessionCount: 2_000, warmUp: 32, maxMs: 5_000 }),
+    figures: againstSdk({ atLeast: 2.5 }, 'that loop with a 1 s idle wait'),
+  },
+  throttled: {
+    title: 'Events on a throttled Standard namespace',
+    roundTripMs: 10,
+    emulator: { throttle: { creditsPerSecond: THROTTLED_RATE } },
+    variants: { ours: run('ours.receiveCountingRepeats', { handlerMs: 5, count: 7_000, warmUp: 2_000 }) },
+    figures: [
+      { label: 'the rate it allows', of: ({ ours }) => ours.rate / THROTTLED_RATE, unit: '×', atLeast: 0.8 },
+      { label: 'handlers run twice', of: ({ ours }) => ours.repeats, atMost: 0, worst: true },
+    ],
+  },
+  replicas: {
+    title: 'Events, 1 s handler, four replicas started in turn',
+    roundTripMs: 10,
+    emulator: {},
+    variants: { ours: fourReplicas },
+    figures: [
+      {
+        label: 'off an equal share',
+        of: ({ ours }) => ours.deviation * 100,
+        unit: '%',
+        atMost: 15,
+        worst: true,
+      },
+      {
+        label: 'locked by one replica at most',
+        of: ({ ours }) => ours.locked,
+        atMost: CONCURRENCY + 2,
+        worst: true,
+      },
+    ],
+  },
+  senders: {
+    title: '64 concurrent senders',
+    roundTripMs: 10,
+    variants: {
+      ours: run('ours.send', { callers: 64, warmUp: 6_000, maxMs: 3_000 }),
+      ...sdk((tuning) => run('sdk.send', { callers: 64, warmUp: 6_000, maxMs: 3_000, ...tuning })),
+    },
+    figures: [
+      ...againstSdk({ atLeast: 1.5 }),
+      ratio("the SDK's CPU per message", 'ours', 'sdk', { atMost: 0.7 }, 'cpuUs'),
+    ],
+  },
+  burst: {
+    title: '10,000 sends at once, with no failure',
+    roundTripMs: 30,
+    variants: {
+      ours: run('ours.burst', { count: 10_000, backlog: 0 }),
+      sdk: run('sdk.burst', { count: 10_000, backlog: 0 }),
+    },
+    figures: [ratio('the time of hand-packed batches', 'ours', 'sdk', { atMost: 1.5 }, 'ms')],
+  },
+  request1: {
+    title: 'Request-reply, one caller',
+    roundTripMs: 30,
+    variants: { ours: requests('ours', { callers: 1, warmUp: 15, maxMs: 3_000 }) },
+    figures: [
+      {
+        label: 'round trips at the median',
+        of: ({ ours }, roundTripMs) => ours.medianMs / roundTripMs,
+        atMost: 2.3,
+      },
+    ],
+  },
+  request64: {
+    title: 'Request-reply, 64 callers',
+    roundTripMs: 30,
+    variants: {
+      ours: requests('ours', { callers: 64, warmUp: 1_500, maxMs: 3_000 }),
+      ...sdk((tuning) => requests('sdk', { callers: 64, warmUp: 16, maxMs: 3_000, ...tuning })),
+    },
+    figures: againstSdk({ atLeast: 25 }, 'a reply session per request'),
+  },
+  backlog: {
+    title: 'Ten times the backlog: 300,000 against 30,000',
+    roundTripMs: 0,
+    variants: {
+      ours: run('ours.receive', { handlerMs: 0, count: 29_000, backlog: 300_000, heap: true }),
+      small: run('ours.receive', { handlerMs: 0, count: 29_000, backlog: 30_000, heap: true }),
+    },
+    figures: [
+      ratio('the rate', 'ours', 'small', { atLeast: 0.85, atMost: 1.15 }),
+      ratio('the heap', 'ours', 'small', { atLeast: 0.85, atMost: 1.15 }, 'heapMb'),
+    ],
+  },
+};
