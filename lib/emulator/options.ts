@@ -112,6 +112,13 @@ export type BearerTokenVerifier = (
   audience: string,
 ) => readonly Right[] | undefined | Promise<readonly Right[] | undefined>;
 
+const key = z
+  .string()
+  .regex(
+    /^[^;\s]+$/,
+    'Expected a key with no semicolon or white space, which a connection string cannot carry',
+  );
+
 const pem = z.union([z.string(), z.custom<Buffer>((value) => Buffer.isBuffer(value))]);
 
 export const emulatorSchema = z.strictObject({
@@ -127,9 +134,9 @@ export const emulatorSchema = z.strictObject({
   queues: z.record(z.string(), queueSchema).default({}),
   topics: z.record(z.string(), topicSchema).default({}),
   /** Shared access keys beside the root key, by name. */
-  keys: z.record(z.string(), z.strictObject({ key: z.string().min(1), rights })).default({}),
+  keys: z.record(z.string(), z.strictObject({ key, rights })).default({}),
   /** The key of `RootManageSharedAccessKey`. Default: the public one of Microsoft's emulator. */
-  rootKey: z.string().min(1).optional(),
+  rootKey: key.optional(),
   /** In PEM format. The port then speaks TLS as well. */
   tls: z.strictObject({ key: pem, cert: pem }).optional(),
   /** Without it, every bearer token is refused. */

@@ -54,6 +54,7 @@ describe('starting', () => {
       { topics: { t: { subscriptions: { s: { rules: { r: { filter: { sqlExpression: '(' } } } } } } } },
       /rule 'r'/,
     ],
+    [{ rootKey: 'a;b' }, /no semicolon[^]*rootKey/],
     [{ tier: 'Basic', topics: { t: {} } }, /Basic tier has no topics/],
     [
       { tier: 'Basic', queues: { q: { requiresSession: true } } },
@@ -273,6 +274,23 @@ describe('tiers and throttling', () => {
       messagingSku: 'Premium',
       messagingUnits: 1,
     });
+  });
+
+  test('a session state, a batch and a dead-letter description have their limits', async () => {
+    const { client, sender } = await start({ tier: 'Standard', queues: { q: { requiresSession: true } } });
+    const tiny = { body: Buffer.alloc(0), sessionId: 'a' };
+    await expect(sender.sendMessages(Array.from({ length: 4501 }, () => tiny))).rejects.toThrow(
+      /at most 4500 messages/,
+    );
+    await sender.sendMessages(tiny);
+    const receiver = await client.acceptSession('q', 'a', NO_RENEWAL);
+    await expect(receiver.setSessionState(Buffer.alloc(262_145))).rejects.toMatchObject({
+      code: 'QuotaExceeded',
+    });
+    const cause = { deadLetterReason: 'Long', deadLetterErrorDescription: 'x'.repeat(4097) };
+    await expect(receiver.deadLetterMessage((await receiver.receiveMessages(1))[0], cause)).rejects.toThrow(
+      /4096 characters/,
+    );
   });
 
   test('Basic caps the time to live at 14 days', async () => {
