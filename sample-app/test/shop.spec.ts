@@ -1,5 +1,4 @@
 import 'reflect-metadata';
-import { Logger } from '@nestjs/common';
 import { Test } from '@nestjs/testing';
 import { TestBus } from 'nestjs-servicebus/testing';
 import { BillingModule } from '../src/billing/billing.module.js';
@@ -13,12 +12,12 @@ let database: Database;
 let bus: TestBus;
 
 beforeAll(async () => {
-  Logger.overrideLogger(false);
   database = await Database.open(undefined);
 }, 60_000);
 afterEach(() => bus.close());
 afterAll(() => database.close());
 
+const silence = (app) => app.useLogger(false);
 const event = (pattern, body) => ({ pattern, body, sessionId: body.id });
 
 describe('orders', () => {
@@ -56,7 +55,7 @@ describe('inventory', () => {
 
 describe('billing', () => {
   it('refunds only after a charge that had to be retried', async () => {
-    bus = await TestBus.start(BillingModule.with(database));
+    bus = await TestBus.start(BillingModule.with(database), { configure: silence });
     const order = { id: 'o2', sku: 'teapot', quantity: 1 };
 
     await bus.publish('order-events', [event('order.placed', order), event('order.cancelled', order)]);
@@ -74,7 +73,7 @@ describe('billing', () => {
     const billing = Test.createTestingModule({ imports: [BillingModule.with(database)] })
       .overrideProvider(PaymentGateway)
       .useValue({ charge: () => Promise.reject(new Error('Card declined')) });
-    bus = await TestBus.start(billing, { timeoutMs: 20_000 });
+    bus = await TestBus.start(billing, { configure: silence, timeoutMs: 20_000 });
 
     await bus.publish('order-events', event('order.placed', { id: 'o3', sku: 'mug', quantity: 1 }));
     await bus.settled();

@@ -1,8 +1,8 @@
 import { ServiceBusClient } from '@azure/service-bus';
 import { ServiceBusEmulator } from 'nestjs-servicebus/emulator';
-import { buildJava, INSTALL_TIMEOUT_MS, installPython, type Program } from './programs.js';
+import { buildJava, INSTALL_TIMEOUT_MS, installPython } from './programs.js';
 
-const programs: Record<string, Program> = {};
+const programs: Record<string, any> = {};
 let bus: ServiceBusEmulator;
 
 beforeAll(async () => {

@@ -10,7 +10,7 @@ import {
 } from 'nestjs-servicebus';
 import { ServiceBusEmulator } from 'nestjs-servicebus/emulator';
 import { firstValueFrom, Subject } from 'rxjs';
-import { buildJava, INSTALL_TIMEOUT_MS, installPython, type Program } from './programs.js';
+import { buildJava, INSTALL_TIMEOUT_MS, installPython } from './programs.js';
 
 const order = { id: 7, customer: 'Zoë 山田', lines: [{ price: 2.5 }] };
 // Escaped, so that the encoding of a command line plays no part.
@@ -36,7 +36,7 @@ class OrdersController {
   }
 }
 
-const programs: Record<string, Program> = {};
+const programs: Record<string, any> = {};
 let bus: ServiceBusEmulator;
 let app: INestMicroservice;
 let client: ServiceBusClientProxy;

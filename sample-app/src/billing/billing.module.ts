@@ -21,6 +21,6 @@ import { PaymentGateway } from './payment-gateway.js';
 })
 export class BillingModule {
   static with(database: Database): DynamicModule {
-    return { module: BillingModule, imports: [StorageModule.forRoot(database)] };
+    return { module: BillingModule, imports: [StorageModule.forRoot(database, 'billing')] };
   }
 }

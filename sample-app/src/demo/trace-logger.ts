@@ -8,7 +8,10 @@ export const traceLogger: LoggerService = {
     if (SERVICES.includes(context)) print(context, message);
   },
   warn: (message) => print('warning', message),
-  error: (message) => print('error', message),
+  error(message, _stack, context) {
+    // Nest prints a handler's error too, without saying which message it was.
+    if (context !== 'RpcExceptionsHandler') print('error', message);
+  },
 };
 
 function print(source: string, message: unknown): void {

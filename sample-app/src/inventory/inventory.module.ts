@@ -11,6 +11,6 @@ import { InventoryController } from './inventory.controller.js';
 })
 export class InventoryModule {
   static with(database: Database): DynamicModule {
-    return { module: InventoryModule, imports: [StorageModule.forRoot(database)] };
+    return { module: InventoryModule, imports: [StorageModule.forRoot(database, 'inventory')] };
   }
 }

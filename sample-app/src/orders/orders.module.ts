@@ -34,6 +34,6 @@ import { OrdersService } from './orders.service.js';
 })
 export class OrdersModule {
   static with(database: Database): DynamicModule {
-    return { module: OrdersModule, imports: [StorageModule.forRoot(database)] };
+    return { module: OrdersModule, imports: [StorageModule.forRoot(database, 'orders')] };
   }
 }

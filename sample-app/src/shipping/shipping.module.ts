@@ -18,6 +18,6 @@ import { ShippingController } from './shipping.controller.js';
 })
 export class ShippingModule {
   static with(database: Database): DynamicModule {
-    return { module: ShippingModule, imports: [StorageModule.forRoot(database)] };
+    return { module: ShippingModule, imports: [StorageModule.forRoot(database, 'shipping')] };
   }
 }
