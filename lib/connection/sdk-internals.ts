@@ -19,6 +19,8 @@ interface RheaConnection extends EventEmitter {
   socket?: Partial<Socket>;
   local?: { open?: { idle_time_out?: number } };
   abort_socket?(socket: unknown): void;
+  is_open?(): boolean;
+  remove_session?(session: { is_remote_open(): boolean; close(): void }): void;
 }
 
 interface Pending {
@@ -81,6 +83,18 @@ function failAll(pending: Map<unknown, Pending> | undefined, error: Error): void
   pending?.clear();
 }
 
+/**
+ * When a link is attached and detached in one breath, the SDK forgets its AMQP session without ending it.
+ * The next link would take a channel that is still in use, and the broker would close the connection.
+ */
+function endSessionsBeforeReuse(connection: RheaConnection): void {
+  const forget = connection.remove_session?.bind(connection);
+  if (!forget || Object.hasOwn(connection, 'remove_session')) return;
+  // rhea calls this again when the broker has answered the end.
+  connection.remove_session = (session) =>
+    connection.is_open?.() && session.is_remote_open() ? session.close() : forget(session);
+}
+
 export interface SocketHandle {
   /** False once the SDK has moved on to another socket. */
   isCurrent(): boolean;
@@ -101,6 +115,7 @@ export function watchSocket(
   const connection = context?.connection?._connection;
   if (!context || !connection?.options) return undefined;
 
+  endSessionsBeforeReuse(connection);
   connection.options.tcp_no_delay = true;
   connection.socket?.setNoDelay?.(true);
   const listener = (event: { error?: unknown }): void => onEnd(event.error);

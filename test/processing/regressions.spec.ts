@@ -49,6 +49,24 @@ describe('a session whose settlements the broker throttles', () => {
   });
 });
 
+describe('a session that is detached in the moment it is granted', () => {
+  it.each([true, false])('does not cost the connection (with an error: %s)', async (withError) => {
+    const seen = new Journal();
+    const bus = await consumeSessions((n) => seen.push(n), { maxConcurrentSessions: 1 });
+    const connectionOf = () => bus.links().find(({ sessionId }) => sessionId)?.connectionId;
+    const connections = new Journal();
+    void bus.until(connectionOf).then(() => {
+      connections.push(connectionOf());
+      bus.faults.detachLinks('work', { withError });
+      bus.once('message', () => connections.push(connectionOf()));
+    });
+    bus.createTopic('in', { subscriptions: { all: { forwardTo: 'work' } } });
+    await sendRaw(bus, 'in', ...events('e', 1, { sessionId: 'a' }));
+    await seen.reach(1);
+    expect(await connections.reach(2)).toEqual([1, 1]);
+  });
+});
+
 describe('a dead letter whose cause is not text', () => {
   const untyped: any = Object.assign(new Error('declined'), { code: 402 });
 
