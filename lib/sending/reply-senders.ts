@@ -18,7 +18,7 @@ export class ReplySenders {
 
   constructor(private readonly connection: Connection) {}
 
-  async send(path: string, reply: WireMessage): Promise<void> {
+  async send(path: string, replies: WireMessage | WireMessage[]): Promise<void> {
     const key = path.toLowerCase();
     const hasRoom = (): boolean => this.queues.has(key) || this.queues.size < MAX_LINKS || this.evictIdle();
     while (!hasRoom()) await this.conditions.until(hasRoom);
@@ -27,7 +27,7 @@ export class ReplySenders {
     this.queues.delete(key);
     this.queues.set(key, queue);
     try {
-      await new Sender(queue).sendEncoded(reply);
+      await new Sender(queue).sendEncoded(replies);
     } finally {
       this.conditions.changed();
     }

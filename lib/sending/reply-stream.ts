@@ -1,14 +1,16 @@
 import { ignore } from '../connection/timing.js';
 import { isTransient } from '../connection/translate-error.js';
 import { encodeMessage } from '../message/encode.js';
-import type { MessageOptions } from '../message/message.js';
+import type { MessageOptions, WireMessage } from '../message/message.js';
 import { writeReply } from '../message/reply.js';
 import type { Reply, ReturnAddress } from '../message/reply.js';
+import { PartialSendError } from './errors.js';
 import type { ReplySenders } from './reply-senders.js';
 
-/** The replies to one request. Each waits for the one before, so that none overtakes a failed one. */
+/** The replies to one request. Those that come during a send go together in the next, so none overtakes a failed one. */
 export class ReplyStream {
-  private index = 0;
+  private accepted = 0;
+  private unsent: WireMessage[] = [];
   private ended = false;
   /** Held for a turn, so that a last value and the end travel as one message. */
   private held?: { value: unknown; options?: MessageOptions };
@@ -44,6 +46,7 @@ export class ReplyStream {
   /** After `end()` or `fail()` has rejected: sends an error in place of the reply that could not go. */
   failInstead(error: unknown): Promise<void> {
     this.sending = Promise.resolve();
+    this.unsent = [];
     this.ended = false;
     return this.fail(error);
   }
@@ -63,18 +66,28 @@ export class ReplyStream {
   private send(reply: Reply): void {
     if (this.ended) return;
     this.ended = reply.kind !== 'value' || !reply.more;
-    this.sending = this.sending.then(async () => {
-      const message = encodeMessage(writeReply(this.address, this.index, reply));
-      for (;;) {
-        try {
-          await this.senders.send(this.address.queue, message);
-          this.index++;
-          return;
-        } catch (error) {
-          if (!isTransient(error) || !this.callerWaits()) throw error;
-        }
-      }
-    });
+    try {
+      const index = this.accepted + this.unsent.length;
+      if (this.unsent.push(encodeMessage(writeReply(this.address, index, reply))) > 1) return;
+      this.sending = this.sending.then(() => this.sendUnsent());
+    } catch (error) {
+      this.ended = true;
+      this.sending = this.sending.then(() => Promise.reject(error));
+    }
     this.sending.catch(ignore);
+  }
+
+  private async sendUnsent(): Promise<void> {
+    while (this.unsent.length > 0) {
+      let sent = this.unsent.length;
+      let failure: unknown;
+      try {
+        await this.senders.send(this.address.queue, sent === 1 ? this.unsent[0] : [...this.unsent]);
+      } catch (error) {
+        [sent, failure] = error instanceof PartialSendError ? [error.sent.length, error.cause] : [0, error];
+      }
+      this.accepted += this.unsent.splice(0, sent).length;
+      if (failure !== undefined && !(isTransient(failure) && this.callerWaits())) throw failure;
+    }
   }
 }

@@ -117,6 +117,18 @@ describe('replies', () => {
     expect(await seen.reach(3)).toEqual(['first', 'second', { status: 'error', message: 'gone' }]);
   });
 
+  it.each([
+    ['too large', 'x'.repeat(300_000)],
+    ['not JSON', 1n],
+  ])('stop with an error at a value that is %s', async (_, bad) => {
+    const { client } = await serve([onRequest('list', () => of(0, 1, bad, 3))]);
+    const seen = new Journal();
+    client
+      .send('list', 1)
+      .subscribe({ next: (value) => seen.push(value), error: (error) => seen.push(error) });
+    expect(await seen.reach(3)).toEqual([0, 1, INTERNAL]);
+  });
+
   it('reach the right caller among many, over one session per client', async () => {
     const { client, bus } = await serve([onRequest('echo', (n) => n)]);
     const other = startClient(bus, { queue: 'work' });
