@@ -28,6 +28,8 @@ export class IncomingLink extends Link {
   readonly role = 'receiver';
   /** Returns the outcome, or throws to reject the delivery. */
   onDelivery!: (delivery: IncomingDelivery) => Typed;
+  /** Told of each delivery that is rejected, with its state. */
+  onRefused: ((state: Field, error: BrokerError) => void) | undefined;
   private deliveryCount: number;
   private credit = 0;
   private maxMessageBytes = 0;
@@ -77,10 +79,11 @@ export class IncomingLink extends Link {
   }
 
   private outcomeOf({ format, state, chunks, size }: PartialDelivery): Typed {
-    if (size > this.maxMessageBytes) return rejected(tooLarge(size, this.maxMessageBytes));
     try {
+      if (size > this.maxMessageBytes) throw tooLarge(size, this.maxMessageBytes);
       return this.onDelivery({ format, state, payload: Buffer.concat(chunks, size) });
     } catch (error) {
+      this.onRefused?.(state, BrokerError.from(error));
       return rejected(BrokerError.from(error));
     }
   }

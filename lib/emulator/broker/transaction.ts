@@ -27,6 +27,8 @@ export const spansEntities = (first: Entity, second: Entity): BrokerError =>
 
 /** Work on one partition of one queue or topic. None of it happens before the commit, so to roll back is to forget. */
 export class Transaction {
+  /** Once any of its work has been refused, it can only be rolled back. */
+  refusal: BrokerError | undefined;
   private readonly work: Work[] = [];
   private readonly locks = new Set<MessageLock>();
   private readonly cancelled = new Set<bigint>();
@@ -108,6 +110,7 @@ export class Transaction {
   commit(): void {
     this.checkTime();
     try {
+      if (this.refusal) throw this.refusal;
       if (this.entity?.deleted) throw entityNotFound(this.entity.path);
       for (const work of this.work) work.check();
     } catch (error) {

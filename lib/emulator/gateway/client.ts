@@ -90,7 +90,7 @@ export class Client implements ConnectionHandler {
       const node = new ManagementNode(store, namespace, {
         demand: (needed) => this.claims.demand(path, needed),
         admitReader: () => this.transactions.admitReader(link, store.entity),
-        transactionOf: (state) => this.transactions.of(state),
+        transactions: this.transactions,
         receivers: () =>
           [...this.links].flatMap(({ receiver }) => (receiver?.store === store ? [receiver] : [])),
       });

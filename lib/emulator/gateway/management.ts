@@ -25,6 +25,7 @@ import { AmqpContent, checkProperties, encodeMessage } from './content.js';
 import type { Receiver } from './receiver.js';
 import type { Request, RequestNode, Response } from './requests.js';
 import { decodeRule, encodeRule } from './rules.js';
+import type { Transactions } from './transactions.js';
 
 /** What the SDKs send for `last-updated-time` to ask for all sessions: the end of the year 9999. */
 const END_OF_TIME = 253_402_300_799_999;
@@ -41,7 +42,7 @@ interface Caller {
   /** Its receivers on this store. */
   receivers(): Receiver[];
   admitReader(): void;
-  transactionOf(state: Field): Transaction | undefined;
+  readonly transactions: Transactions;
 }
 
 /** The `$management` node of a queue, topic, subscription or dead-letter queue. */
@@ -57,7 +58,16 @@ export class ManagementNode implements RequestNode {
     this.maxRequestBytes = TIERS[namespace.tier].sessionStateBytes + 1024 * KB;
   }
 
-  respond({ properties, body, state }: Request): Response {
+  respond(request: Request): Response {
+    try {
+      return this.serve(request);
+    } catch (error) {
+      this.caller.transactions.spoil(request.state, BrokerError.from(error));
+      throw error;
+    }
+  }
+
+  private serve({ properties, body, state }: Request): Response {
     const operation = textOf(properties.get('operation'))?.replace(/^com\.microsoft:/, '');
     const isScheduling = operation === 'schedule-message' || operation === 'cancel-scheduled-message';
     this.caller.demand([isScheduling ? 'Send' : 'Listen']);
@@ -70,7 +80,7 @@ export class ManagementNode implements RequestNode {
       operation,
       mapOf(body),
       linkName ? associated : receivers,
-      this.caller.transactionOf(state),
+      this.caller.transactions.of(state),
     );
   }
 

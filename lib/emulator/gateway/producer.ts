@@ -31,6 +31,7 @@ export function openProducer(
     else destination.send(contents);
     return answering(delivery.state, accepted());
   };
+  link.onRefused = (state, error) => transactions.spoil(state, error);
   link.open({
     maxMessageBytes: destination.maxMessageBytes,
     properties: { 'com.microsoft:max-message-batch-size': amqp.ulong(batchBytes) },

@@ -136,6 +136,7 @@ export class Receiver implements Consumer, SessionHolder {
       else this.store.settle(lock, settlement);
       return answering(state, answerTo(settlement));
     } catch (error) {
+      this.transactions.spoil(state, BrokerError.from(error));
       return rejected(BrokerError.from(error));
     }
   }

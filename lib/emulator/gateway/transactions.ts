@@ -62,6 +62,13 @@ export class Transactions {
     return isTransactional(state) ? this.find(itemsOf(state)[0]).transaction : undefined;
   }
 
+  /** The Java SDK takes any answer to a send in a transaction for a success, so only the commit can tell it. */
+  spoil(state: Field, refusal: BrokerError): void {
+    const id = isTransactional(state) && Array.isArray(state!.value) ? itemsOf(state)[0]?.value : undefined;
+    const transaction = Buffer.isBuffer(id) ? this.open.get(id.toString('hex'))?.transaction : undefined;
+    if (transaction) transaction.refusal ??= refusal;
+  }
+
   private viaOf({ session: channel }: Link, entity: Entity): Entity {
     const session = this.sessions.get(channel) ?? { isCrossEntity: false };
     this.sessions.set(channel, session);
