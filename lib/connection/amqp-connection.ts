@@ -94,7 +94,8 @@ export class AmqpConnection {
     this.socket?.sever(reason);
   }
 
-  private lose(reason: Error): void {
+  /** Ends the connection and fails all that waits on it. */
+  lose(reason: Error): void {
     if (this.ended) return;
     this.end(reason);
     // After the SDK has seen the event, and outside rhea's own dispatch.

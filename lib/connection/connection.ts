@@ -33,6 +33,7 @@ export class Connection {
   #userClient?: ServiceBusClient;
   #adminClient?: ServiceBusAdministrationClient;
   readonly #pool: (AmqpConnection | undefined)[];
+  private readonly poolSize: number;
   private channelsGiven = 0;
   private closing?: Promise<void>;
 
@@ -46,6 +47,7 @@ export class Connection {
     if (this.#access.kind === 'client' && options.poolSize > 1) {
       throw new ConfigurationError('"poolSize" cannot be used with an existing ServiceBusClient.');
     }
+    this.poolSize = options.poolSize;
     this.#pool = Array.from({ length: options.poolSize });
     this.operationTimeoutMs = options.operationTimeoutMs;
   }
@@ -63,13 +65,26 @@ export class Connection {
 
   /** The next place in the pool, in turn, for the links of one queue or topic. */
   channelFor(entity: string): Channel {
+    return this.channelAt(this.channelsGiven++ % this.poolSize, entity);
+  }
+
+  /** A place beside the pool, for links that must have a connection to themselves. */
+  ownChannelFor(entity: string): Channel {
+    if (this.#access.kind === 'client') {
+      throw new ConfigurationError(
+        '"transactional" needs a connection of its own, so it cannot be used with an existing ServiceBusClient. Give a connection string, or a namespace and a credential.',
+      );
+    }
+    return this.channelAt(this.#pool.push(undefined) - 1, entity);
+  }
+
+  private channelAt(place: number, entity: string): Channel {
     const only = this.#access.kind === 'connectionString' ? this.#access.parts.EntityPath : undefined;
     if (only !== undefined && only.toLowerCase() !== entity.toLowerCase()) {
       throw new ConfigurationError(
         `The connection string's EntityPath limits it to ${JSON.stringify(only)}, but ${JSON.stringify(entity)} is needed. Use a key of the namespace.`,
       );
     }
-    const place = this.channelsGiven++ % this.#pool.length;
     return () => {
       if (this.closing) throw new ClosedError('The Service Bus connection is closed.');
       const current = this.#pool[place];

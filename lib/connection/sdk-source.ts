@@ -25,7 +25,6 @@ type Ask<Result> = (receiver: ServiceBusReceiver, abortSignal: AbortSignal) => P
 /** Receives from one entity through the official SDK. */
 export class SdkSource implements Source {
   readonly path: string;
-  private readonly channel: Channel;
   /** One that never attaches, for the calls that go through the entity's management link. */
   private readonly managers = new WeakMap<AmqpConnection, ServiceBusReceiver>();
   private nextProbeAt = 0;
@@ -34,9 +33,9 @@ export class SdkSource implements Source {
     private readonly connection: Connection,
     private readonly address: SourceAddress,
     readonly receiveMode: ReceiveMode = 'peekLock',
+    private readonly channel: Channel = connection.channelFor(address.entity),
   ) {
     this.path = pathOf(address);
-    this.channel = connection.channelFor(address.entity);
   }
 
   async openLink(fixedCredit: number): Promise<Link> {

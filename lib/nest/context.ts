@@ -6,12 +6,15 @@ import type { Settlement } from '../connection/settlement.js';
 import { validate } from '../connection/validate.js';
 import { TransportError } from '../message/errors.js';
 import { Property, originalIdOf } from '../message/message.js';
-import type { ReceivedMessage } from '../message/message.js';
+import type { OutgoingMessage, ReceivedMessage } from '../message/message.js';
 import type { Delivery } from '../processing/delivery.js';
 import { deadLetterSchema } from './exceptions.js';
 import type { DeadLetterOptions } from './exceptions.js';
+import { FollowUps, tooLate } from './follow-ups.js';
+import type { Post } from './follow-ups.js';
 
 const DELIVERY = Symbol.for('nestjs-servicebus.delivery');
+const FOLLOW_UPS = Symbol('follow-ups');
 
 export interface ServiceBusSession {
   readonly id: string;
@@ -25,12 +28,15 @@ export interface ServiceBusSession {
 export class ServiceBusContext extends BaseRpcContext<[ReceivedMessage, string]> {
   /** @internal */
   readonly [DELIVERY]: Delivery;
+  /** @internal Made at the first `send`, and null once the handlers have ended. */
+  [FOLLOW_UPS]?: FollowUps | null;
 
   /** @internal */
   constructor(
     delivery: Delivery,
     pattern: string,
     private readonly endpoint: string,
+    private readonly post?: Post,
   ) {
     super([withOriginalId(delivery.message), pattern]);
     this[DELIVERY] = delivery;
@@ -77,9 +83,18 @@ export class ServiceBusContext extends BaseRpcContext<[ReceivedMessage, string]>
     };
   }
 
-  /** Removes the message, even if the handler then throws. */
+  /**
+   * Sends through a registered sender, once the handlers have succeeded and before the message is completed.
+   * On a `transactional` endpoint the two commit together. A message that cannot be sent throws here.
+   */
+  send(sender: string, message: OutgoingMessage): void {
+    if (this[FOLLOW_UPS] === null || this[DELIVERY].settlement) throw tooLate();
+    startFollowUps(this, this.post as Post).add(sender, message);
+  }
+
+  /** Removes the message, even if the handler then throws. What was given to `send` goes out first. */
   complete(): Promise<void> {
-    return this.settle(COMPLETE);
+    return this[FOLLOW_UPS]?.send().then(() => this.settle(COMPLETE)) ?? this.settle(COMPLETE);
   }
 
   /** Makes the message available again at once. It counts as an attempt. */
@@ -119,6 +134,21 @@ export function isServiceBusContext(host: ArgumentsHost): boolean {
 
 export function deliveryOf(context: ServiceBusContext): Delivery {
   return context[DELIVERY];
+}
+
+export function startFollowUps(context: ServiceBusContext, post: Post): FollowUps {
+  return (context[FOLLOW_UPS] ??= new FollowUps(context[DELIVERY], post));
+}
+
+export function hasFollowUps(context: ServiceBusContext): boolean {
+  return Boolean(context[FOLLOW_UPS]);
+}
+
+/** Call when the handlers have ended. */
+export function takeFollowUps(context: ServiceBusContext): FollowUps | undefined {
+  const followUps = context[FOLLOW_UPS] ?? undefined;
+  context[FOLLOW_UPS] = null;
+  return followUps;
 }
 
 function withOriginalId(message: ReceivedMessage): ReceivedMessage {

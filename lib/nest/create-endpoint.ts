@@ -3,6 +3,7 @@ import { Endpoint } from '../processing/endpoint.js';
 import type { EndpointObserver } from '../processing/observer.js';
 import type { DeliveryHandler } from '../processing/verdict.js';
 import type { EntityNeed } from '../topology/declarations.js';
+import type { Transactions } from '../transactions/transactions.js';
 import type { Binding } from './bindings.js';
 import type { Route } from './dispatcher.js';
 import { applyHooks } from './handler-hook.js';
@@ -16,6 +17,7 @@ export function createEndpoint(
   { connection, senders }: Namespace,
   handler: DeliveryHandler,
   observer: EndpointObserver,
+  transactions: Transactions | undefined,
 ): Endpoint {
   const retries =
     settings.retry.queue === undefined ? undefined : senders.create({ queue: settings.retry.queue });
@@ -24,8 +26,14 @@ export function createEndpoint(
     connection,
     handler,
     observer,
-    openSource: (address, receiveMode) => new SdkSource(connection, address, receiveMode),
-    retryQueue: retries && { check: () => retries.open(), send: (copy) => retries.sendEncoded(copy) },
+    openSource: (address, receiveMode) =>
+      transactions?.openSource(address) ?? new SdkSource(connection, address, receiveMode),
+    retryQueue: retries && {
+      check: () => retries.open(),
+      send: (copy, { message, origin }) =>
+        transactions?.stage({ path: origin.path, message }, [{ path: retries.entityPath, message: copy }]) ??
+        retries.sendEncoded(copy),
+    },
   });
 }
 

@@ -3,13 +3,15 @@ import { TransportError } from '../message/errors.js';
 import type { IncomingPacket } from '../message/message.js';
 import { normalizePattern } from '../message/pattern.js';
 import { isReply, returnAddressOf } from '../message/reply.js';
+import type { ReturnAddress } from '../message/reply.js';
 import type { Delivery } from '../processing/delivery.js';
 import { SUCCEEDED, describeError } from '../processing/verdict.js';
 import type { Verdict } from '../processing/verdict.js';
-import { ServiceBusContext } from './context.js';
+import { ServiceBusContext, hasFollowUps, startFollowUps, takeFollowUps } from './context.js';
 import { instructionIn } from './exceptions.js';
+import type { Post } from './follow-ups.js';
 import { HandlerFailure } from './handler-failure.js';
-import type { Invoker } from './handler-hook.js';
+import type { HandlerCall, Invoker } from './handler-hook.js';
 import type { Responder } from './responder.js';
 import type { EndpointConfig } from './server-options.js';
 
@@ -36,6 +38,7 @@ export class Dispatcher {
     private readonly routes: Map<string, Route>,
     private readonly responder: Responder,
     private readonly inScope: ProcessingScope,
+    private readonly post: Post,
   ) {}
 
   async dispatch(delivery: Delivery): Promise<Verdict> {
@@ -58,15 +61,44 @@ export class Dispatcher {
 
     const route = this.routeOf(delivery);
     if (!route) return this.withoutHandler(delivery);
-    const context = new ServiceBusContext(delivery, delivery.pattern as string, this.endpoint.name);
+    const context = new ServiceBusContext(
+      delivery,
+      delivery.pattern as string,
+      this.endpoint.name,
+      this.post,
+    );
     const address = route.replies ? returnAddressOf(message) : undefined;
     return this.inScope(context, () =>
       address
         ? this.responder.respond(delivery, address, (replying) =>
-            route.invokers[0]({ data, context, ...replying }),
+            this.runRequestHandler(route.invokers[0], { data, context, ...replying }, address),
           )
         : runEventHandlers(route.invokers, data, context),
     );
+  }
+
+  /** A reply waits behind what the handler has given to `context.send`, so that it does not tell of a success too soon. */
+  private async runRequestHandler(
+    invoke: Invoker,
+    call: HandlerCall,
+    address: ReturnAddress,
+  ): Promise<Verdict | undefined> {
+    const { context, reply } = call;
+    const held: unknown[] = [];
+    if (this.post.transactions) startFollowUps(context, this.post);
+    try {
+      await invoke({
+        ...call,
+        reply: (value) => (hasFollowUps(context) ? void held.push(value) : reply?.(value)),
+      });
+    } catch (error) {
+      await takeFollowUps(context)?.discard();
+      throw error;
+    }
+    const followUps = takeFollowUps(context);
+    const verdict = followUps && (await followUps.concludeRequest(address, held));
+    if (!verdict) for (const value of held) reply?.(value);
+    return verdict;
   }
 
   private routeOf({ pattern }: Delivery): Route | undefined {
@@ -131,5 +163,5 @@ async function runEventHandlers(
         verdict = error instanceof HandlerFailure ? error.verdict : { kind: 'failed', error };
     }
   }
-  return verdict;
+  return takeFollowUps(context)?.concludeEvent(verdict) ?? verdict;
 }

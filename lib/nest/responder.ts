@@ -17,7 +17,8 @@ import { asRecord } from './record.js';
 const DEFAULT_PATIENCE_MS = 60_000;
 const MAX_REMEMBERED_NAMES = 1_000;
 
-type Answer = (call: Pick<HandlerCall, 'reply' | 'replyEarlyError'>) => Promise<void>;
+/** With a verdict, its replies have gone another way, or must not go. */
+type Answer = (call: Pick<HandlerCall, 'reply' | 'replyEarlyError'>) => Promise<Verdict | undefined>;
 
 /** Answers the requests of one endpoint. */
 export class Responder {
@@ -41,15 +42,17 @@ export class Responder {
       const { data, options } = asRecord(value);
       stream.next(data, options);
     };
+    let verdict: Verdict | undefined;
     try {
-      await answer({
+      verdict = await answer({
         reply,
         replyEarlyError: (error) => void stream.fail(toErrorReply(error)).catch(ignore),
       });
     } catch (error) {
       return this.respondToFailure(delivery, address, stream, error, reply);
     }
-    return this.confirm(delivery, stream, stream.end(), SUCCEEDED);
+    if (verdict?.kind === 'refused') await stream.fail(INTERNAL_ERROR).catch(ignore);
+    return verdict ?? this.confirm(delivery, stream, stream.end(), SUCCEEDED);
   }
 
   /** Tells the caller of an error that no handler was involved in. */

@@ -67,6 +67,7 @@ export function rootProviders(connectionName = DEFAULT_NAME): Provider[] {
         const host = {
           namespace: shared,
           hooks: lifecycle.hooks,
+          findSender: lifecycle.findSender.bind(lifecycle),
           whenReady: lifecycle.whenReady.bind(lifecycle),
         };
         const created = new ServiceBusServer(given, host);

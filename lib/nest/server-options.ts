@@ -7,6 +7,7 @@ import { conflictIn, processingShape } from '../processing/options.js';
 import type { ProcessingOptions } from '../processing/options.js';
 import type { EntityOptions, RuleDeclaration } from '../topology/declarations.js';
 import { entityPropertiesSchema, rulesSchema } from '../topology/options.js';
+import { conflictWithTransactions } from '../transactions/conflicts.js';
 import { namespaceShape } from './namespace.js';
 import type { NamespaceOptions } from './namespace.js';
 import { DEFAULT_NAME } from './tokens.js';
@@ -23,6 +24,8 @@ export interface EndpointDefaults extends ProcessingOptions, EntityOptions {
   /** Where callers may have replies sent. Default: names that end in `replies`. */
   allowedReplyQueues?: (string | RegExp)[];
   deserializer?: MessageDeserializer;
+  /** Experimental. What a handler gives to `context.send`, its reply and the completion commit together. Default false. */
+  transactional?: boolean;
   /** For `provision`: the subscription's rules by name, beside one for each handled pattern. */
   rules?: Record<string, RuleDeclaration>;
 }
@@ -54,6 +57,7 @@ const endpointShape = {
     .optional(),
   allowedReplyQueues: z.array(z.union([entityName, z.instanceof(RegExp)])).default([/replies$/i]),
   deserializer: objectWith<MessageDeserializer>('deserialize').optional(),
+  transactional: z.boolean().default(false),
   entity: entityPropertiesSchema.optional(),
   rules: rulesSchema.optional(),
 };
@@ -68,7 +72,8 @@ const endpointSchema = z
     'Set either "queue", or "topic" and "subscription"',
   )
   .superRefine((settings, context) => {
-    const conflict = conflictIn(settings);
+    const conflict =
+      conflictIn(settings) ?? (settings.transactional ? conflictWithTransactions(settings) : undefined);
     if (conflict) context.addIssue(conflict);
   })
   .transform(({ queue, topic, subscription, unhandled, ...settings }) => ({

@@ -12,13 +12,16 @@ import type { EndpointActivity } from '../processing/endpoint.js';
 import type { RunReport } from '../processing/errand.js';
 import type { Verdict } from '../processing/verdict.js';
 import { ReplySenders } from '../sending/reply-senders.js';
+import type { Sender } from '../sending/sender.js';
 import { EndpointTelemetry } from '../telemetry/endpoint-telemetry.js';
+import { Transactions } from '../transactions/transactions.js';
 import { Bindings } from './bindings.js';
 import type { Binding } from './bindings.js';
 import type { ServiceBusContext } from './context.js';
 import { createEndpoint, needsOf, routesOf } from './create-endpoint.js';
 import { Dispatcher } from './dispatcher.js';
 import { EndpointGroup } from './endpoint-group.js';
+import { postOf } from './follow-ups.js';
 import type { HandlerHook } from './handler-hook.js';
 import { HandlerRun } from './handler-run.js';
 import { Namespace } from './namespace.js';
@@ -34,6 +37,7 @@ import { SERVICE_BUS } from './tokens.js';
 export interface ServerHost {
   namespace: Namespace;
   hooks: readonly HandlerHook[];
+  findSender: (name: string) => Sender | undefined;
   /** Calls back when the app's init hooks have ended; at once, if they have. */
   whenReady(start: () => void): void;
 }
@@ -185,11 +189,14 @@ export class ServiceBusServer
     this.closed.signal.throwIfAborted();
     const { name, allowedReplyQueues } = settings;
     const ownPaths = this.config.endpoints.flatMap(pathsReadBy);
+    const { connection, senders } = this.namespace;
+    const transactions = settings.transactional ? new Transactions(connection) : undefined;
     const dispatcher = new Dispatcher(
       settings,
       routesOf(this.bindings.of(name), this.host?.hooks ?? []),
       new Responder(this.replySenders, this.namespace.connection.clock, allowedReplyQueues, ownPaths),
       (context, work) => this.inProcessingHooks(context, work),
+      postOf(name, this.host?.findSender, transactions, (sender) => senders.owns(sender)),
     );
     const telemetry = new EndpointTelemetry(
       this.namespace.connection,
@@ -202,6 +209,7 @@ export class ServiceBusServer
       this.namespace,
       telemetry.wrap((delivery) => dispatcher.dispatch(delivery)),
       reporter,
+      transactions,
     );
     this.endpoints.add(name, endpoint);
     await retryWhileUnavailable(() => endpoint.check(), this.config.startTimeoutMs, this.closed.signal);

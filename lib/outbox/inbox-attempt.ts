@@ -128,6 +128,12 @@ export class InboxAttempt {
     };
     const overrides = {
       [TRANSACTION]: transaction,
+      send(): never {
+        // After a crash between the commit and the send, the handler would be skipped and the message lost.
+        throw new TransactionError(
+          'An @Inbox() handler cannot use context.send(). Use outbox.add() with its transaction.',
+        );
+      },
       complete: noting('complete'),
       abandon: noting('abandon'),
       defer: noting('defer'),

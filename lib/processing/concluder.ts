@@ -17,7 +17,8 @@ const MAX_FALLBACK_DELAY_MS = 60_000;
 export interface RetryQueue {
   /** Resolves if sending can work. */
   check(): Promise<void>;
-  send(copy: WireMessage): Promise<void>;
+  /** The original is completed next. */
+  send(copy: WireMessage, original: Delivery): Promise<void>;
 }
 
 /** Decides what becomes of a message after an attempt, and sees it through. */
@@ -87,7 +88,7 @@ export class Concluder {
       [Property.attempt]: delivery.attempt + 1,
     };
     try {
-      await retryQueue.send(copy);
+      await retryQueue.send(copy, delivery);
       return true;
     } catch (error) {
       this.observer.onTrouble(

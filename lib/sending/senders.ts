@@ -12,6 +12,7 @@ export class Senders {
   private readonly outlets = new Map<string, Outlet>();
   /** By entity and settings, so that senders alike also share batches and keep one order. */
   private readonly queues = new Map<string, SendQueue>();
+  private readonly made = new WeakSet<Sender>();
   private closed = false;
 
   constructor(private readonly connection: Connection) {}
@@ -31,7 +32,13 @@ export class Senders {
     const key = JSON.stringify([outlet.path, settings]);
     const queue = this.queues.get(key) ?? new SendQueue(outlet, settings);
     this.queues.set(key, queue);
-    return new Sender(queue, options.serializer, new SendTracing(this.connection.host, path));
+    const sender = new Sender(queue, options.serializer, new SendTracing(this.connection.host, path));
+    this.made.add(sender);
+    return sender;
+  }
+
+  owns(sender: Sender): boolean {
+    return this.made.has(sender);
   }
 
   /** One attempt to open the link of a sender made here. */

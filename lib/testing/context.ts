@@ -4,6 +4,7 @@ import type { SessionLink } from '../connection/source.js';
 import { encodeMessage } from '../message/encode.js';
 import type { OutgoingMessage, ReceivedMessage } from '../message/message.js';
 import { ServiceBusContext, deliveryOf } from '../nest/context.js';
+import { tooLate } from '../nest/follow-ups.js';
 import { DEFAULT_NAME } from '../nest/tokens.js';
 import { Delivery } from '../processing/delivery.js';
 
@@ -22,6 +23,9 @@ export type TestSettlement =
 
 /** A `ServiceBusContext` without a broker, for calling a handler directly. */
 export class TestContext extends ServiceBusContext {
+  /** What the handler has given to `send`. */
+  readonly sent: { sender: string; message: OutgoingMessage }[] = [];
+
   constructor({
     endpoint = DEFAULT_NAME,
     attempt = 1,
@@ -47,6 +51,12 @@ export class TestContext extends ServiceBusContext {
   get settlement(): TestSettlement | undefined {
     const settlement = deliveryOf(this).settlement as Exclude<Settlement, { kind: 'release' }> | undefined;
     return settlement?.kind === 'dead-letter' ? settlement : settlement && { kind: settlement.kind };
+  }
+
+  override send(sender: string, message: OutgoingMessage): void {
+    if (this.settlement) throw tooLate();
+    encodeMessage(message);
+    this.sent.push({ sender, message });
   }
 
   /** Aborts `getSignal()`, as a lost lock or a timeout would. */

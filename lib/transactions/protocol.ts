@@ -1,0 +1,107 @@
+import rhea from 'rhea';
+import type { WireMessage } from '../message/message.js';
+
+/** The descriptors of AMQP 1.0 that a transaction meets. */
+export const CODES = {
+  transfer: 0x14,
+  accepted: 0x24,
+  rejected: 0x25,
+  coordinator: 0x30,
+  declare: 0x31,
+  discharge: 0x32,
+  declared: 0x33,
+  'transactional-state': 0x34,
+} as const;
+
+const AMQP_VALUE = Buffer.from([0x00, 0x53, 0x77]);
+
+/** An AMQP value as rhea reads and writes it. */
+export interface Typed {
+  readonly value: unknown;
+  readonly descriptor?: Typed;
+}
+
+/** rhea's typings of its type system are not accurate. */
+const types = rhea.types as unknown as {
+  Writer: new () => { write(value: Typed): void; toBuffer(): Buffer };
+  described(descriptor: Typed, value: Typed): Typed;
+  wrap_array(values: unknown[], typecode: number): Typed;
+  wrap_list(values: unknown[]): Typed;
+  wrap_ulong(value: number): Typed;
+};
+
+export const composite = (code: number, fields: unknown[]): Typed =>
+  types.described(types.wrap_ulong(code), types.wrap_list(fields));
+
+export const fieldsOf = (list: Typed | undefined): Typed[] => (Array.isArray(list?.value) ? list.value : []);
+
+/** A descriptor is a number, or a symbol such as `amqp:accepted:list`. */
+export function codeOf(state: Typed | undefined): unknown {
+  const code = state?.descriptor?.value;
+  return typeof code === 'string' ? CODES[code.split(':')[1] as keyof typeof CODES] : code;
+}
+
+export const transactionalState = (id: Buffer, ...outcome: Typed[]): Typed =>
+  composite(CODES['transactional-state'], [id, ...outcome]);
+
+export function isInTransaction(state: Typed | undefined, id: Buffer): boolean {
+  const named = codeOf(state) === CODES['transactional-state'] && fieldsOf(state)[0]?.value;
+  return Buffer.isBuffer(named) && named.equals(id);
+}
+
+export function outcomeIn(state: Typed | undefined): Typed | undefined {
+  const outcome = codeOf(state) === CODES['transactional-state'] ? fieldsOf(state)[1] : state;
+  return outcome?.descriptor && outcome;
+}
+
+/** Throws the broker's error, in the shape that rhea gives one, unless the outcome is the expected one. */
+export function expectOutcome(state: Typed | undefined, code: number = CODES.accepted): Typed {
+  const outcome = outcomeIn(state);
+  if (outcome && codeOf(outcome) === code) return outcome;
+  const [condition, description] = codeOf(outcome) === CODES.rejected ? fieldsOf(fieldsOf(outcome)[0]) : [];
+  const message = (description?.value ?? 'The broker did not accept a step of the transaction.') as string;
+  throw Object.assign(new Error(message), { condition: condition?.value });
+}
+
+/** A message to the coordinator. */
+export function encodeCommand(code: number, fields: unknown[]): Buffer {
+  const writer = new types.Writer();
+  writer.write(composite(code, fields));
+  return Buffer.concat([AMQP_VALUE, writer.toBuffer()]);
+}
+
+export const lockTokens = (token: string): Typed => types.wrap_array([rhea.string_to_uuid(token)], 0x98);
+
+/** As the SDK would send it, with the one annotation that the SDK has no field for. */
+export function encodeForTransfer(message: WireMessage, viaPartitionKey: string | undefined): Buffer {
+  const { body, timeToLive } = message;
+  const annotations = Object.entries({
+    'x-opt-partition-key': message.partitionKey,
+    'x-opt-scheduled-enqueue-time': message.scheduledEnqueueTimeUtc,
+    'x-opt-via-partition-key': viaPartitionKey,
+  });
+  const now = Date.now();
+  return rhea.message.encode({
+    // The copy of a foreign message may have an AMQP value or sequence for a body.
+    body: Buffer.isBuffer(body) ? rhea.message.data_section(body) : foreignBody(message),
+    message_annotations: Object.fromEntries(annotations.filter(([, value]) => value !== undefined)),
+    application_properties: message.applicationProperties,
+    message_id: message.messageId,
+    correlation_id: message.correlationId,
+    content_type: message.contentType,
+    subject: message.subject,
+    to: message.to,
+    reply_to: message.replyTo,
+    group_id: message.sessionId,
+    reply_to_group_id: message.replyToSessionId,
+    ...(timeToLive && {
+      ttl: timeToLive,
+      creation_time: new Date(now),
+      absolute_expiry_time: new Date(now + timeToLive),
+    }),
+  });
+}
+
+function foreignBody(copy: WireMessage & { _rawAmqpMessage?: { bodyType?: string } }): unknown {
+  return copy._rawAmqpMessage?.bodyType === 'sequence' ? rhea.message.sequence_section(copy.body) : copy.body;
+}
