@@ -43,6 +43,10 @@ export class Faults {
       .filter((each) => !each.isManagement && isWithin(each.path, path))
       .sort((a, b) => Number(a.link.state === 'open') - Number(b.link.state === 'open'));
     for (const { link } of links) link.close(withError ? error : undefined);
+    const coordinators = path
+      ? []
+      : [...this.clients].flatMap(({ transactions }) => [...transactions.coordinators]);
+    for (const link of coordinators) link.close(withError ? error : undefined);
   }
 
   /** Expires all message and session locks of an entity now. */

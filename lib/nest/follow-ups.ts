@@ -13,6 +13,7 @@ import { MAX_MESSAGES, tooManyMessages } from '../transactions/transaction.js';
 import type { Outgoing } from '../transactions/transaction.js';
 import type { Transactions } from '../transactions/transactions.js';
 import { asRecord } from './record.js';
+import type { SenderDirectory } from './sender-directory.js';
 
 /** How the messages of one endpoint's handlers go out. */
 export interface Post {
@@ -48,7 +49,6 @@ export class FollowUps {
   /** What becomes of an event whose handlers have ended with this verdict. */
   async concludeEvent(verdict: Verdict): Promise<Verdict> {
     if (verdict.kind !== 'succeeded') return this.discard().then(() => verdict);
-    this.delivery.onHandlersEnded?.();
     return this.send().then(
       () => verdict,
       (error) => ({ kind: 'failed', error }),
@@ -59,7 +59,6 @@ export class FollowUps {
   async concludeRequest(address: ReturnAddress, values: unknown[]): Promise<Verdict | undefined> {
     const { transactions } = this.post;
     const commitsReplies = transactions && !this.sending && !this.delivery.settlement;
-    this.delivery.onHandlersEnded?.();
     try {
       await this.send(commitsReplies ? repliesOf(address, values) : []);
       return commitsReplies ? SUCCEEDED : undefined;
@@ -94,25 +93,20 @@ export class FollowUps {
 export const tooLate = (): Error =>
   new TransportError('context.send() came too late: the handler has ended, or has settled its message.');
 
-/** `find` is absent on a server without the module. */
+/** The directory is absent on a server without the module. */
 export function postOf(
   endpoint: string,
-  find: ((name: string) => Sender | undefined) | undefined,
+  directory: SenderDirectory | undefined,
   transactions: Transactions | undefined,
   isOwn: (sender: Sender) => boolean,
 ): Post {
   const senderNamed = (name: string): Sender => {
-    if (!find) {
+    if (!directory) {
       throw new ConfigurationError(
         'context.send() needs ServiceBusModule, where senders are registered. This server was made without it.',
       );
     }
-    const sender = find(name);
-    if (!sender) {
-      throw new ConfigurationError(
-        `No sender is named ${JSON.stringify(name)}. Register it with ServiceBusModule.forFeature({ senders }).`,
-      );
-    }
+    const sender = directory.senderNamed(name);
     if (!transactions || isOwn(sender)) return sender;
     throw new ConfigurationError(
       `The sender "${name}" belongs to another connection than the transactional endpoint "${endpoint}", and a transaction stays in one namespace.`,
@@ -122,14 +116,12 @@ export function postOf(
 }
 
 function repliesOf(address: ReturnAddress, values: unknown[]): Outgoing[] {
-  const replies = values
-    .map(asRecord)
-    .map(({ data, options }, index): Reply => ({
-      kind: 'value',
-      value: data,
-      options,
-      more: index < values.length - 1,
-    }));
+  const replies = values.map(asRecord).map(({ data, options }, index): Reply => ({
+    kind: 'value',
+    value: data,
+    options,
+    more: index < values.length - 1,
+  }));
   if (replies.length === 0) replies.push({ kind: 'empty' });
   return replies.map((reply, index) => ({
     path: address.queue,

@@ -2,11 +2,10 @@ import { Inject, Injectable, Module } from '@nestjs/common';
 import type { OnApplicationBootstrap, OnModuleDestroy, OnModuleInit, Type } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import { ConfigurationError } from '../connection/errors.js';
-import type { Sender } from '../sending/sender.js';
 import type { HandlerHook } from './handler-hook.js';
 import { handlersOf, observeHandler } from './observe-handlers.js';
 import type { ServiceBusServer } from './server.js';
-import { DEFAULT_NAME, getSenderToken } from './tokens.js';
+import { DEFAULT_NAME } from './tokens.js';
 
 /**
  * The one owner of start and stop order in an app. Its module is the last to start and the first to
@@ -18,7 +17,6 @@ export class Lifecycle implements OnModuleInit, OnApplicationBootstrap, OnModule
   readonly hooks: HandlerHook[] = [];
   /** By connection name. */
   readonly servers = new Map<string, ServiceBusServer>();
-  private readonly senders = new Map<string, Sender>();
   private starters: (() => void)[] | undefined = [];
   private readonly stoppers: (() => Promise<void>)[] = [];
   private stopping?: Promise<void>;
@@ -41,17 +39,6 @@ export class Lifecycle implements OnModuleInit, OnApplicationBootstrap, OnModule
       );
     }
     this.servers.set(connectionName, server);
-  }
-
-  /** Whichever module has registered it. A name stands for one entity in the whole app. */
-  findSender(name: string): Sender | undefined {
-    if (!this.senders.has(name)) {
-      for (const { providers } of this.modules.values()) {
-        const sender = providers.get(getSenderToken(name))?.instance as Sender | undefined;
-        if (sender) this.senders.set(name, sender);
-      }
-    }
-    return this.senders.get(name);
   }
 
   /** Calls back when every init and bootstrap hook has ended; at once, if they have. */

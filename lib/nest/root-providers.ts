@@ -1,5 +1,6 @@
 import { ServiceBusAdministrationClient } from '@azure/service-bus';
 import type { OnApplicationShutdown, OnModuleInit, Provider } from '@nestjs/common';
+import { ModulesContainer } from '@nestjs/core';
 import { ConfigurationError } from '../connection/errors.js';
 import type { EntityNeed } from '../topology/declarations.js';
 import { needsOf } from './create-endpoint.js';
@@ -10,6 +11,7 @@ import type {
   ServiceBusOptionsFactory,
 } from './module-options.js';
 import { Namespace } from './namespace.js';
+import { SenderDirectory } from './sender-directory.js';
 import { ServiceBusServer } from './server.js';
 import { readServerOptions } from './server-options.js';
 import {
@@ -62,12 +64,17 @@ export function rootProviders(connectionName = DEFAULT_NAME): Provider[] {
     },
     {
       provide: server,
-      inject: [options, namespace, Lifecycle],
-      useFactory(given: ServiceBusModuleOptions, shared: Namespace, lifecycle: Lifecycle): ServiceBusServer {
+      inject: [options, namespace, Lifecycle, ModulesContainer],
+      useFactory(
+        given: ServiceBusModuleOptions,
+        shared: Namespace,
+        lifecycle: Lifecycle,
+        modules: ModulesContainer,
+      ): ServiceBusServer {
         const host = {
           namespace: shared,
           hooks: lifecycle.hooks,
-          findSender: lifecycle.findSender.bind(lifecycle),
+          senders: new SenderDirectory(modules),
           whenReady: lifecycle.whenReady.bind(lifecycle),
         };
         const created = new ServiceBusServer(given, host);

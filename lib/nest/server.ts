@@ -12,7 +12,6 @@ import type { EndpointActivity } from '../processing/endpoint.js';
 import type { RunReport } from '../processing/errand.js';
 import type { Verdict } from '../processing/verdict.js';
 import { ReplySenders } from '../sending/reply-senders.js';
-import type { Sender } from '../sending/sender.js';
 import { EndpointTelemetry } from '../telemetry/endpoint-telemetry.js';
 import { Transactions } from '../transactions/transactions.js';
 import { Bindings } from './bindings.js';
@@ -27,6 +26,7 @@ import { HandlerRun } from './handler-run.js';
 import { Namespace } from './namespace.js';
 import { Reporter } from './reporter.js';
 import { Responder } from './responder.js';
+import type { SenderDirectory } from './sender-directory.js';
 import { ServerEvents } from './server-events.js';
 import type { ServiceBusServerEvents, ServiceBusStatus } from './server-events.js';
 import { pathsReadBy, readServerOptions } from './server-options.js';
@@ -37,7 +37,7 @@ import { SERVICE_BUS } from './tokens.js';
 export interface ServerHost {
   namespace: Namespace;
   hooks: readonly HandlerHook[];
-  findSender: (name: string) => Sender | undefined;
+  senders: SenderDirectory;
   /** Calls back when the app's init hooks have ended; at once, if they have. */
   whenReady(start: () => void): void;
 }
@@ -196,7 +196,7 @@ export class ServiceBusServer
       routesOf(this.bindings.of(name), this.host?.hooks ?? []),
       new Responder(this.replySenders, this.namespace.connection.clock, allowedReplyQueues, ownPaths),
       (context, work) => this.inProcessingHooks(context, work),
-      postOf(name, this.host?.findSender, transactions, (sender) => senders.owns(sender)),
+      postOf(name, this.host?.senders, transactions, (sender) => senders.owns(sender)),
     );
     const telemetry = new EndpointTelemetry(
       this.namespace.connection,

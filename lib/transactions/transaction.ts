@@ -39,7 +39,8 @@ export class Transaction {
     halt: (reason: Error) => void,
   ): Promise<Transaction> {
     if (outgoing.length > MAX_MESSAGES) throw tooManyMessages();
-    const viaKey = viaPartitionKeyOf(subject);
+    // A transaction stays in one partition: that of the message it completes.
+    const viaKey = subject.message.sessionId ?? subject.message.partitionKey;
     const byPath = new Map<string, Buffer[]>();
     for (const { path, message } of outgoing) {
       byPath.set(path, [...(byPath.get(path) ?? []), encodeForTransfer(message, viaKey)]);
@@ -53,7 +54,7 @@ export class Transaction {
     const failure = sends.find((send) => send.status === 'rejected');
     if (!failure) return transaction;
     await transaction.rollBack();
-    throw failure.reason;
+    throw viaKey === undefined ? explainMissingKey(failure.reason, subject) : failure.reason;
   }
 
   /** A second call only gives the result of the first. If it rejects, all or nothing has happened. */
@@ -102,13 +103,13 @@ const notTransactional = (what: string): Error =>
     `The broker confirmed ${what} without naming its transaction, so it may have taken effect by itself. The endpoint receives nothing until a restart. Remove "transactional" to go on without the guarantee.`,
   );
 
-/** A transaction stays in one partition, whose number is in the top 16 bits of a sequence number. */
-function viaPartitionKeyOf({ path, message }: Subject): string | undefined {
-  const key = message.sessionId ?? message.partitionKey;
+/** The top 16 bits of a sequence number are its partition. */
+function explainMissingKey(cause: unknown, { path, message }: Subject): unknown {
   const isPartitioned = (message.sequenceNumber?.high ?? 0) >>> 16 !== 0;
-  if (key !== undefined || !isPartitioned) return key;
-  throw new BrokerRefusedError(
-    `${JSON.stringify(path)} is partitioned, so a transaction needs the message that it completes to have a sessionId or a partitionKey. Have its sender set one.`,
+  if (!isPartitioned || !(cause instanceof BrokerRefusedError)) return cause;
+  return new BrokerRefusedError(
+    `${JSON.stringify(path)} is partitioned, so a transaction needs the message that it completes to have a sessionId or a partitionKey. Have its sender set one. ${cause.message}`,
     'request',
+    { cause },
   );
 }

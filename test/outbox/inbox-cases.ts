@@ -54,6 +54,13 @@ export function describeInbox(get: () => Client) {
       expect(await effects(client)).toEqual(['steady', 'shaky']);
     });
 
+    it('refuses context.send, whose message a skipped handler would never send', async () => {
+      const sending = inbox((_data, _tx, context) => context.send('out', { body: 1 }));
+      await startService(bus, client, { controllers: [sending], server: { retry: { maxAttempts: 1 } } });
+      await deliver(event('a'));
+      expect(deadLetters(bus, 'in')[0].deadLetterErrorDescription).toContain('Use outbox.add()');
+    });
+
     it('counts a retry copy and a replay as the original', async () => {
       let isMended = false;
       const steady = inbox((_data, tx) => note(client, tx, 'steady'));

@@ -4,7 +4,8 @@ import { firstValueFrom, lastValueFrom, of, toArray } from 'rxjs';
 import { itemsOf } from '../../lib/emulator/amqp/values.js';
 import { getSenderToken, ServiceBusModule } from '../../lib/index.js';
 import type { ServiceBusContext } from '../../lib/index.js';
-import { events, fail, onEvent, onRequest, range } from '../support/handlers.js';
+import { TestContext } from '../../lib/testing/index.js';
+import { events, fail, onEvent, range } from '../support/handlers.js';
 import {
   cleanUp,
   deadLetters,
@@ -44,11 +45,14 @@ describe.each([
     await send();
     await asked;
     expect(bodies('out')).toEqual([]);
+    const accepted: string[] = [];
     bus.on('message', ({ type }) => order.push(type));
+    bus.on('accepted', ({ path }) => accepted.push(path));
     finish.open();
     await drained(bus, 'in');
     expect([bodies('out'), bodies(NEWS)]).toEqual([[{ attempt: 2 }], [{ attempt: 2 }]]);
     expect(order).toEqual(['enqueued', 'enqueued', 'completed']);
+    expect(accepted.sort()).toEqual(['news', 'out']);
   });
 
   it('sends nothing if another handler of the event fails', async () => {
@@ -212,6 +216,14 @@ describe('context.send', () => {
     expect(other.counts('far').active).toBe(0);
   });
 
+  it('is recorded by a TestContext', async () => {
+    const context = new TestContext();
+    forward(1, context);
+    await context.complete();
+    expect(context.sent).toEqual([{ sender: 'out', message: { body: 1 } }]);
+    expect(() => forward(2, context)).toThrow('too late');
+  });
+
   it('says that a bare server has no senders', async () => {
     const bus = await startBus(TOPOLOGY);
     const options = { queue: 'in', retry: { maxAttempts: 1 } };
@@ -272,8 +284,9 @@ describe('A transactional endpoint', () => {
       sessions: true,
     });
     const timeouts = new Journal();
-    tap.tamper = ({ from, kind, fields }) =>
-      void (from === 'broker' && kind === 'detach' && fields[2].value && timeouts.push(kind));
+    tap.tamper = ({ from, kind, fields }) => {
+      if (from === 'broker' && kind === 'detach' && fields[2].value) timeouts.push(kind);
+    };
     await send(1, 'ordered', { sessionId: 'before' });
     await drained(bus, 'ordered');
     bus.advanceClock(59_000, { connections: true });
@@ -281,6 +294,17 @@ describe('A transactional endpoint', () => {
     await send(1, 'ordered', { sessionId: 'after' });
     await drained(bus, 'ordered');
     expect([bodies('out'), [...errors]]).toEqual([[0, 0], []]);
+  });
+
+  it('closes the least recently used links once it has replied to more than 100 queues', async () => {
+    const { bus } = await stage({ transactional }, (body) => body);
+    const queues = range(110).map((n) => `caller-${n}.replies`);
+    for (const name of queues) bus.createQueue(name, { requiresSession: true });
+    const requests = queues.map((replyTo) => ({ subject: 'ask', body: 1, replyTo, replyToSessionId: 's' }));
+    await sendRaw(bus, 'in', ...requests);
+    await drained(bus, 'in');
+    expect(queues.map((name) => bus.counts(name).active)).toEqual(queues.map(() => 1));
+    await bus.until(() => bus.links().filter(({ path }) => path.startsWith('caller-')).length === 100);
   });
 
   it('sends the same fields as a sender does, also in a message of many frames', async () => {
@@ -399,12 +423,14 @@ describe('A transactional endpoint', () => {
       return context.getAttempt();
     });
     let commits = 0;
-    tap.tamper = (frame) => void (isCommit(frame) && commits++ === 0 && bus.faults.loseLocks('in'));
+    tap.tamper = (frame) => {
+      if (isCommit(frame) && commits++ === 0) bus.faults.loseLocks('in');
+    };
     expect(await firstValueFrom(ask(0))).toBe(2);
     expect(bodies('out')).toEqual([2]);
   });
 
-  it('attaches its links again after the broker has detached them', async () => {
+  it('attaches its links again, the coordinator too, after the broker has detached them', async () => {
     const { bus, bodies, send } = await stage({ transactional });
     await send();
     await drained(bus, 'in');

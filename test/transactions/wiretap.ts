@@ -16,7 +16,7 @@ export interface Frame {
 }
 
 /** What becomes of a frame: it passes with these fields, or its connection is cut before or after it. */
-export type Tamper = (frame: Frame) => Typed[] | 'cut' | 'pass and cut' | undefined;
+export type Tamper = (frame: Frame) => Typed[] | 'cut' | 'pass and cut' | void;
 
 const NAMES = new Map<unknown, string>(Object.entries(CODES).map(([name, code]) => [code, name]));
 

@@ -55,13 +55,10 @@ export abstract class Destination extends Entity {
     if (refusal) throw refusal;
     this.touch();
     for (const content of contents) {
+      const message = this.toStored(content, this.stamp(content.fields, 0));
       const failure = this.surroundings.forward(target, content, 1);
-      if (!failure) continue;
-      this.deadLetter(
-        this.toStored(content, this.stamp(content.fields, 0)),
-        failure,
-        this.transferDeadLetters,
-      );
+      if (failure) this.deadLetter(message, failure, this.transferDeadLetters);
+      else this.surroundings.observer.accepted?.(target, () => message);
     }
   }
 

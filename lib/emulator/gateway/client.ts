@@ -34,9 +34,9 @@ export interface EntityLink {
 export class Client implements ConnectionHandler {
   readonly connection: Connection;
   readonly links = new Set<EntityLink>();
+  readonly transactions: Transactions;
   private readonly claims: Claims;
   private readonly requestLinks = new RequestLinks();
-  private readonly transactions: Transactions;
   private readonly tokenDeadline: Timer;
   private linkDeadline: Timer;
 

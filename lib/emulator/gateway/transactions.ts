@@ -27,6 +27,7 @@ export const answering = (state: Field, outcome: Typed): Typed =>
 
 /** The coordinators of one connection, their open transactions, and the entities that its sends go through. */
 export class Transactions {
+  readonly coordinators = new Set<Link>();
   private readonly open = new Map<string, { transaction: Transaction; coordinator: Link }>();
   /** An AMQP session is cross-entity if its first link is a coordinator. Its first entity is then the via-entity. */
   private readonly sessions = new WeakMap<Channel, { isCrossEntity: boolean; via?: Entity }>();
@@ -38,7 +39,9 @@ export class Transactions {
     if (link.isPresettled) throw notAllowed('A link to the coordinator must not settle what it sends.');
     if (!this.sessions.has(link.session)) this.sessions.set(link.session, { isCrossEntity: true });
     link.onDelivery = ({ payload }) => this.control(link, commandIn(payload));
+    this.coordinators.add(link);
     link.onEnd.push(() => {
+      this.coordinators.delete(link);
       for (const [id, { coordinator }] of this.open) if (coordinator === link) this.open.delete(id);
     });
     link.open({ maxMessageBytes: 64 * KB });
