@@ -4,10 +4,11 @@ import { report } from './report.js';
 import type { Scenario } from './scenario.js';
 import type { Settings } from './setup.js';
 import { Soak } from './soak.js';
+import { noTransactions, transactions } from './transaction-scenarios.js';
 import { bareSdk, full, gentle } from './transport-scenarios.js';
 
-const SHORT_FORM = [full, gentle, bareSdk];
-const SCENARIOS: Scenario[] = [...SHORT_FORM];
+const SHORT_FORM = [full, gentle, bareSdk, transactions];
+const SCENARIOS: Scenario[] = [...SHORT_FORM, noTransactions];
 
 /** Resolves with whether the folder is worth keeping. */
 export async function main(folder: string): Promise<boolean> {

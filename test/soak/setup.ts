@@ -8,6 +8,8 @@ export const MAX_DELIVERY_COUNT = 20;
 /** What each endpoint reads. Its name is also the pattern of its messages. */
 export const PATHS = { queue: 'jobs', subscription: 'events/Subscriptions/soak', sessions: 'ordered' };
 export const RETRY_QUEUES = { queue: 'jobs.retries', subscription: 'events.retries' };
+/** Where handlers may send their results. Neither detects duplicates. */
+export const RESULT_PATHS = ['results', 'news/Subscriptions/soak'];
 
 export type EndpointName = keyof typeof PATHS;
 export const ENDPOINTS = Object.keys(PATHS) as EndpointName[];
@@ -25,6 +27,8 @@ export interface Briefing extends Settings {
   connection: string;
   journal: string;
   operationTimeoutMs?: number;
+  sendsResults?: boolean;
+  transactional?: boolean;
 }
 
 export function readBriefing<Extra = unknown>(): Briefing & Extra {
@@ -42,8 +46,12 @@ export const TOPOLOGY = {
     [PATHS.sessions]: { ...source, ...destination, requiresSession: true },
     [RETRY_QUEUES.queue]: source,
     [RETRY_QUEUES.subscription]: source,
+    results: {},
   },
-  topics: { events: { ...destination, subscriptions: { soak: source } } },
+  topics: {
+    events: { ...destination, subscriptions: { soak: source } },
+    news: { subscriptions: { soak: {} } },
+  },
 } satisfies EmulatorOptions;
 
 /** Each path that can hold messages, with the endpoint that reads it. */

@@ -10,7 +10,7 @@ import { Feed } from './feed.js';
 import { Fleet } from './fleet.js';
 import { Journal, readJournal } from './journal.js';
 import type { Scenario } from './scenario.js';
-import { STORES, TOPOLOGY } from './setup.js';
+import { RESULT_PATHS, STORES, TOPOLOGY } from './setup.js';
 import type { Settings } from './setup.js';
 import { Supervised } from './supervised.js';
 import { rollCall } from './workload.js';
@@ -100,6 +100,7 @@ export class Soak {
 function finalStateOf(bus: ServiceBusEmulator): BrokerState {
   const idOf = ({ body }: MessageSnapshot): number => JSON.parse(body.toString()).id;
   return {
+    results: Object.fromEntries(RESULT_PATHS.map((path) => [path, bus.messages(path).map(idOf)])),
     remaining: STORES.flatMap(([, path]) =>
       bus.messages(path).map((message) => ({ id: idOf(message), path })),
     ),

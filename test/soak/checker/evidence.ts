@@ -40,6 +40,8 @@ export interface BrokerState {
   /** Messages still in an entity, in any state. */
   remaining: { id: number; path: string }[];
   deadLetters: { id: number; reason?: string }[];
+  /** For each output, the ids of the messages whose results it holds, in its order. */
+  results?: Record<string, number[]>;
 }
 
 export interface Evidence {

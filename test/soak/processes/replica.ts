@@ -20,6 +20,9 @@ import { Rejected, Work } from './work.js';
 const briefing = readBriefing();
 const journal = new Journal(briefing.journal);
 journal.watchProcess();
+const senders = briefing.sendsResults
+  ? { results: { queue: 'results' }, news: { topic: 'news' } }
+  : undefined;
 
 class WorkService extends Work implements OnModuleDestroy {
   onModuleDestroy(): void {
@@ -48,6 +51,7 @@ class JobsController {
 
   private async handle(job: Job, context: ServiceBusContext): Promise<void> {
     const endpoint = context.getEndpoint() as EndpointName;
+    for (const sender of Object.keys(senders ?? {})) context.send(sender, { body: { id: job.id } });
     try {
       await this.work.run(job, endpoint, context.getAttempt(), () => context.getSignal());
     } catch (error) {
@@ -63,6 +67,7 @@ const retryQueues: Partial<typeof RETRY_QUEUES> = briefing.retryQueue ? RETRY_QU
     ServiceBusModule.forRoot({
       connection: briefing.connection,
       operationTimeoutMs: briefing.operationTimeoutMs,
+      transactional: briefing.transactional,
       prefetchCount: briefing.prefetchCount,
       maxConcurrentCalls: CONCURRENCY,
       maxConcurrentSessions: CONCURRENCY,
@@ -70,9 +75,14 @@ const retryQueues: Partial<typeof RETRY_QUEUES> = briefing.retryQueue ? RETRY_QU
       endpoints: {
         queue: { queue: PATHS.queue, retry: { queue: retryQueues.queue } },
         subscription: { topic: 'events', subscription: 'soak', retry: { queue: retryQueues.subscription } },
-        sessions: { queue: PATHS.sessions, sessions: true },
+        sessions: {
+          queue: PATHS.sessions,
+          sessions: true,
+          prefetchCount: briefing.transactional ? 0 : undefined,
+        },
       },
     }),
+    ServiceBusModule.forFeature({ senders }),
   ],
   controllers: [JobsController],
   providers: [{ provide: WorkService, useValue: new WorkService(journal) }],
