@@ -1,5 +1,6 @@
 import type { ServiceBusClient } from '@azure/service-bus';
 import { BrokerUnavailableError, ClosedError } from './errors.js';
+import { Opaque } from './opaque.js';
 import { watchSocket } from './sdk-internals.js';
 import type { SocketHandle } from './sdk-internals.js';
 import { endsWithin, ignore, patientTimeout } from './timing.js';
@@ -17,7 +18,7 @@ export interface RunOptions {
  * One socket's life. The SDK leaves operations pending when its socket dies, and can hang while it
  * reconnects. So every operation runs through here, and a lost connection is replaced, not reused.
  */
-export class AmqpConnection {
+export class AmqpConnection extends Opaque {
   /** Why the connection ended, once it has. */
   ended?: Error;
   private lastHeardAt = -Infinity;
@@ -28,7 +29,9 @@ export class AmqpConnection {
     readonly client: ServiceBusClient,
     private readonly ownsClient: boolean,
     readonly timeoutMs: number,
-  ) {}
+  ) {
+    super();
+  }
 
   /** Returns the function that removes the listener. */
   onEnd(listener: (reason: Error) => void): () => void {

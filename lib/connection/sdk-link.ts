@@ -2,6 +2,7 @@ import type { MessageHandlers, ServiceBusReceiver } from '@azure/service-bus';
 import type { ReceivedMessage } from '../message/message.js';
 import type { AmqpConnection } from './amqp-connection.js';
 import { BrokerUnavailableError, ClosedError } from './errors.js';
+import { Opaque } from './opaque.js';
 import { creditHandleOf, release } from './sdk-internals.js';
 import type { CreditHandle } from './sdk-internals.js';
 import { settleThrough } from './settlement.js';
@@ -12,7 +13,7 @@ import { ignore, patientTimeout } from './timing.js';
 import { translateError } from './translate-error.js';
 
 /** Explicit credit and safe settlement on top of the SDK's `subscribe()`. */
-export abstract class SdkLink<Receiver extends ServiceBusReceiver> implements Link {
+export abstract class SdkLink<Receiver extends ServiceBusReceiver> extends Opaque implements Link {
   credit = 0;
   protected handle?: CreditHandle;
   protected subscription?: { close(): Promise<void> };
@@ -32,6 +33,7 @@ export abstract class SdkLink<Receiver extends ServiceBusReceiver> implements Li
     protected readonly connection: AmqpConnection,
     protected readonly receiver: Receiver,
   ) {
+    super();
     this.stopWatchingConnection = connection.onEnd((reason) => this.lose(reason));
   }
 

@@ -3,6 +3,7 @@ import type { ServiceBusMessage, ServiceBusSender } from '@azure/service-bus';
 import type Long from 'long';
 import type { AmqpConnection } from './amqp-connection.js';
 import { BrokerUnavailableError, MessageTooLargeError } from './errors.js';
+import { Opaque } from './opaque.js';
 import { onSenderDetach, senderLinkOf } from './sdk-internals.js';
 import { ignore } from './timing.js';
 import { translateError } from './translate-error.js';
@@ -19,7 +20,7 @@ export function isAboutSize(error: unknown): boolean {
 }
 
 /** One attachment for sending to a queue or topic. A lost one is replaced, not reopened. */
-export class SendLink {
+export class SendLink extends Opaque {
   maxBatchBytes = 0;
   /** Unknown where the SDK hides it. */
   maxMessageBytes?: number;
@@ -31,6 +32,7 @@ export class SendLink {
     private readonly connection: AmqpConnection,
     readonly path: string,
   ) {
+    super();
     this.sender = connection.client.createSender(path);
     this.stopWatchingConnection = connection.onEnd((reason) => this.lose(reason));
     onSenderDetach(this.sender, (error) =>

@@ -1,4 +1,4 @@
-import { Inject, Injectable, Module } from '@nestjs/common';
+import { Inject, Injectable, Logger, Module } from '@nestjs/common';
 import type { OnApplicationBootstrap, OnModuleDestroy, OnModuleInit, Type } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import { ConfigurationError } from '../connection/errors.js';
@@ -6,6 +6,8 @@ import type { HandlerHook } from './handler-hook.js';
 import { handlersOf, observeHandler } from './observe-handlers.js';
 import type { ServiceBusServer } from './server.js';
 import { DEFAULT_NAME } from './tokens.js';
+
+const LISTEN_REMINDER_MS = 60_000;
 
 /**
  * The one owner of start and stop order in an app. Its module is the last to start and the first to
@@ -19,6 +21,7 @@ export class Lifecycle implements OnModuleInit, OnApplicationBootstrap, OnModule
   readonly servers = new Map<string, ServiceBusServer>();
   private starters: (() => void)[] | undefined = [];
   private readonly stoppers: (() => Promise<void>)[] = [];
+  private reminder?: NodeJS.Timeout;
   private stopping?: Promise<void>;
 
   // In the constructor, because a hybrid app binds its handlers before any init hook.
@@ -77,14 +80,26 @@ export class Lifecycle implements OnModuleInit, OnApplicationBootstrap, OnModule
     const starters = this.starters ?? [];
     this.starters = undefined;
     for (const start of starters) start();
+    // A hybrid app may still connect its server, so a missing one cannot fail the start.
+    this.reminder ??= setTimeout(() => this.warnOfIdleServers(), LISTEN_REMINDER_MS).unref();
   }
 
   onModuleDestroy(): Promise<void> {
+    clearTimeout(this.reminder);
     this.stopping ??= (async () => {
       await Promise.all(Array.from(this.servers.values(), (server) => server.close()));
       await Promise.all(this.stoppers.map((stop) => stop()));
     })();
     return this.stopping;
+  }
+
+  private warnOfIdleServers(): void {
+    for (const [name, server] of this.servers) {
+      if (!Object.values(server.getActivity()).some(({ state }) => state === 'starting')) continue;
+      new Logger('ServiceBusServer').warn(
+        `The endpoints of the connection "${name}" have not started. Pass its ServiceBusServer as the strategy to createMicroservice(), or to connectMicroservice() before startAllMicroservices().`,
+      );
+    }
   }
 
   private classesOf(kind: 'controllers' | 'providers'): Set<Type> {

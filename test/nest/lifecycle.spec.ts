@@ -1,4 +1,6 @@
 import { once } from 'node:events';
+import { inspect } from 'node:util';
+import { jest } from '@jest/globals';
 import { Controller, Injectable, Module } from '@nestjs/common';
 import { EventPattern } from '@nestjs/microservices';
 import { firstValueFrom } from 'rxjs';
@@ -347,6 +349,30 @@ describe('a server', () => {
     release.open();
     await drained(bus, 'plain');
     expect(seen).toHaveLength(1);
+  });
+
+  it('that nobody starts is reported', async () => {
+    const { app } = await createApp(
+      await startBus({ queues }),
+      { queue: 'plain' },
+      { controllers, kind: 'hybrid' },
+    );
+    jest.useFakeTimers({ doNotFake: ['nextTick', 'setImmediate', 'queueMicrotask'] });
+    await app.init();
+    jest.runOnlyPendingTimers();
+    jest.useRealTimers();
+    expect(logs).toContainEqual(expect.stringContaining('connection "default" have not started'));
+  });
+
+  it('shows no key when it, a context or a client is printed', async () => {
+    const bus = await startBus({ queues: { plain: {}, 'plain.replies': { requiresSession: true } } });
+    const print = (value) => inspect(value, { depth: 12 });
+    const printed = [];
+    const handler = (_, context) => printed.push(print(context), print(server), print(client));
+    const { server } = await startApp(bus, { queue: 'plain' }, { controllers: [onRequest('ask', handler)] });
+    const client = startClient(bus, { queue: 'plain' });
+    await firstValueFrom(client.send('ask', 1));
+    expect(printed.map((text) => text.includes('SAS_KEY_VALUE'))).toEqual([false, false, false]);
   });
 
   it('keeps going when a listener throws, and unwraps to an SDK client', async () => {
