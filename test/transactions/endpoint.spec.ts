@@ -337,6 +337,21 @@ describe('A transactional endpoint', () => {
     expect(committed).toMatchObject({ body: true, state: 'scheduled' });
   });
 
+  it.each(['value', 'sequence'])(
+    'commits a retry copy with its AMQP %s body, together with the completion',
+    async (bodyType) => {
+      const seen = new Journal();
+      const { bus, tap } = await stage({ transactional, retry: { queue: 'in.retries' } }, (body, context) => {
+        seen.push([body, context.getMessage()._rawAmqpMessage.bodyType]);
+        if (context.getAttempt() === 1) fail('once');
+      });
+      await sendRaw(bus, 'in', { bodyType, body: [1, { a: 'b' }], properties: { subject: 'job' } });
+      const [original, copy] = await seen.reach(2);
+      expect([copy, original[1]]).toEqual([original, bodyType]);
+      expect(tap.frames.filter(isCommit)).toHaveLength(1);
+    },
+  );
+
   it('commits 100 messages, also to its own queue, and refuses the next at the call', async () => {
     const { bus, bodies, send } = await stage({ transactional, unhandled: 'dead-letter' }, (n, context) => {
       context.send('self', { pattern: 'other', body: n });
