@@ -58,7 +58,11 @@ export class LinkGroup {
   ) {
     this.internals = new ClientInternals(connection.client, entity);
     this.internals.attachLinksTo(
-      () => (this.opening ??= this.open()),
+      async () => {
+        await (this.opening ??= this.open());
+        // An attach on a dead connection would keep the process alive until its timeout.
+        if (connection.ended) throw connection.ended;
+      },
       (link, sendsTo) => {
         if (sendsTo === undefined) this.hasReceiver = true;
         else this.senderLinks.set(sendsTo, link);
