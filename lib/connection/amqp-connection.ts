@@ -4,7 +4,7 @@ import { Opaque } from './opaque.js';
 import { watchSocket } from './sdk-internals.js';
 import type { SocketHandle } from './sdk-internals.js';
 import { endsWithin, ignore, patientTimeout } from './timing.js';
-import { redact } from './translate-error.js';
+import { isTransient, redact } from './translate-error.js';
 
 const CLOSE_TIMEOUT_MS = 2_000;
 
@@ -111,6 +111,8 @@ export class AmqpConnection extends Opaque {
   private end(reason: Error): void {
     this.ended = reason;
     this.socket?.stopWatching();
+    if (this.ownsClient) this.socket?.forbidReconnect(reason);
+    if (this.ownsClient || isTransient(reason)) this.socket?.failRequests(reason);
     for (const listener of this.endListeners) listener(reason);
     this.endListeners.clear();
   }

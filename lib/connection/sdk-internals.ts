@@ -29,9 +29,13 @@ interface Pending {
   reject(error: Error): void;
 }
 
+interface RequestLink {
+  _responsesMap?: Map<string, Pending>;
+}
+
 interface ManagementClient {
   replyTo: string;
-  link?: { _responsesMap?: Map<string, Pending> };
+  link?: RequestLink;
   initWithUniqueReplyTo?(options: object): Promise<object>;
   _makeManagementRequest?(request: object, logger: object, options: object): Promise<unknown>;
 }
@@ -39,6 +43,9 @@ interface ManagementClient {
 interface ConnectionContext {
   connection?: { _connection?: RheaConnection };
   managementClients?: Record<string, ManagementClient>;
+  cbsSession?: { _cbsSenderReceiverLink?: RequestLink };
+  isConnectionClosing?(): boolean;
+  readyToOpenLink?(): Promise<void>;
   getManagementClient?(entityPath: string): ManagementClient;
 }
 
@@ -99,7 +106,11 @@ export interface SocketHandle {
   /** False once the SDK has moved on to another socket. */
   isCurrent(): boolean;
   stopWatching(): void;
-  /** Ends the socket and the SDK's timers, which would keep the process alive for a minute. */
+  /** Call before the SDK forgets them. The timer of each would keep the process alive for a minute. */
+  failRequests(reason: Error): void;
+  /** A call that was queued in the SDK would open a socket that nobody closes. */
+  forbidReconnect(reason: Error): void;
+  /** Ends the socket and its timers. */
   sever(reason: Error): void;
 }
 
@@ -124,10 +135,16 @@ export function watchSocket(
   return {
     isCurrent: () => context.connection?._connection === connection,
     stopWatching: () => void connection.off('disconnected', listener).off('connection_close', listener),
+    failRequests(reason) {
+      const links = Object.values(context.managementClients ?? {}).map(({ link }) => link);
+      for (const link of [...links, context.cbsSession?._cbsSenderReceiverLink])
+        failAll(link?._responsesMap, reason);
+    },
+    forbidReconnect(reason) {
+      context.isConnectionClosing = () => true;
+      context.readyToOpenLink = () => Promise.reject(reason);
+    },
     sever(reason) {
-      for (const management of Object.values(context.managementClients ?? {})) {
-        failAll(management.link?._responsesMap, reason);
-      }
       if (!connection.socket) return;
       connection.abort_socket?.(connection.socket);
       // A late close frame would start rhea's idle timer again, for two minutes.

@@ -9,12 +9,15 @@ const TURNAROUND_MS = 2;
 const FASTEST_HANDLER_MS = 1;
 const MAX_COUNT = 512;
 const MAX_BYTES = 64 * 1024 * 1024;
+const PERIOD_MS = 2_000;
 const CAUTION_MS = 5_000;
 
 /** How many messages to hold beyond those running: as many as the handlers get through in two round trips. */
 export class Prefetch {
   private handlerMs = Infinity;
-  private roundTripMs = Infinity;
+  /** The least samples of this period and the last. The others include our own queueing. */
+  private leastRoundTrips = [Infinity, Infinity];
+  private periodEndsAt = 0;
   private bodyBytes = 0;
   private cautiousUntil = 0;
 
@@ -46,9 +49,12 @@ export class Prefetch {
     this.handlerMs = this.handlerMs === Infinity ? ms : this.handlerMs + (ms - this.handlerMs) / 16;
   }
 
-  /** Samples include our own queueing, so the estimate falls at once and rises slowly. */
-  onRoundTrip(ms: number): void {
-    this.roundTripMs = ms < this.roundTripMs ? ms : this.roundTripMs + (ms - this.roundTripMs) / 256;
+  onRoundTrip(startedAt: number, endedAt: number): void {
+    if (endedAt > this.periodEndsAt) {
+      this.leastRoundTrips = [Infinity, this.leastRoundTrips[0]];
+      this.periodEndsAt = endedAt + PERIOD_MS;
+    }
+    this.leastRoundTrips[0] = Math.min(this.leastRoundTrips[0], endedAt - startedAt);
   }
 
   /** Returns whether so long a wait in the buffer means that the handlers have turned slow. */
@@ -57,5 +63,9 @@ export class Prefetch {
     if (this.settings.prefetchCount !== 'auto' || ms < Math.max(expectedMs, 500)) return false;
     this.handlerMs = Math.max(this.handlerMs, ms);
     return true;
+  }
+
+  private get roundTripMs(): number {
+    return Math.min(...this.leastRoundTrips);
   }
 }

@@ -155,7 +155,7 @@ export class Processor implements Consumer, IntakeListener {
     // Queued ahead of the refill, so that the broker frees this lock before it takes the next.
     const concluding = concluder.carryOut(delivery, plan);
     delivery.onHandlersEnded?.();
-    if ((await concluding) && timesRoundTrip) this.prefetch.onRoundTrip(performance.now() - concludedAt);
+    if ((await concluding) && timesRoundTrip) this.prefetch.onRoundTrip(concludedAt, performance.now());
     this.forget(delivery);
   }
 

@@ -2,7 +2,9 @@ import { Socket } from 'node:net';
 import { ServiceBusClient } from '@azure/service-bus';
 import { jest } from '@jest/globals';
 import { ServiceBusClient as OlderClient } from 'service-bus-7.9';
-import { MessageTooLargeError, UnauthorizedError } from '../../lib/index.js';
+import { Connection } from '../../lib/connection/connection.js';
+import { SdkSource } from '../../lib/connection/sdk-source.js';
+import { BrokerUnavailableError, MessageTooLargeError, UnauthorizedError } from '../../lib/index.js';
 import { events, onEvent } from '../support/handlers.js';
 import {
   Journal,
@@ -73,6 +75,32 @@ describe.each([
     await drained(bus, 'work');
     expect(ran).toEqual([0]);
   });
+
+  it.each([false, true])(
+    'leave no timer running after a loss that cut off requests (link open: %s)',
+    async (isOpen) => {
+      const { bus, connection } = await setUp();
+      const source = new SdkSource(new Connection({ connection }), { entity: 'work' });
+      await sendRaw(bus, 'work', ...events('e', 1));
+      const [message] = await connection
+        .createReceiver('work', { maxAutoLockRenewalDurationInMs: 0 })
+        .receiveMessages(1);
+      if (isOpen) await source.renewLock(message as any);
+
+      const timers = jest.spyOn(globalThis, 'setTimeout');
+      cleanUp(() => timers.mockRestore());
+      const heal = bus.faults.goSilent();
+      const renewal = source.renewLock(message as any).catch((error) => error);
+      await new Promise(setImmediate);
+      bus.faults.dropConnections();
+      heal();
+      expect(await renewal).toBeInstanceOf(BrokerUnavailableError);
+      await new Promise(setImmediate);
+      const long = timers.mock.results.filter((_, call) => timers.mock.calls[call][1]! > 50_000);
+      expect(long.length).toBeGreaterThan(0);
+      expect(long.filter(({ value }: any) => !value._destroyed)).toEqual([]);
+    },
+  );
 
   it('clear session state', async () => {
     const { bus, connection } = await setUp();
