@@ -13,7 +13,7 @@ export class EntityNotFoundError extends TransportError {
     options?: ErrorOptions,
   ) {
     super(
-      `${JSON.stringify(entityPath)} does not exist. Check the name, create the entity, or set provision: 'create'.`,
+      `${JSON.stringify(entityPath)} does not exist. Check the name, create the entity, or start the app with provision: 'create'.`,
       options,
     );
   }

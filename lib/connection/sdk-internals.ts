@@ -5,6 +5,7 @@
 import type { EventEmitter } from 'node:events';
 import type { Socket } from 'node:net';
 import type {
+  MessageHandlers,
   ServiceBusClient,
   ServiceBusReceivedMessage,
   ServiceBusReceiver,
@@ -26,6 +27,7 @@ interface RheaConnection extends EventEmitter {
 interface Pending {
   timer?: NodeJS.Timeout;
   cleanupBeforeResolveOrReject?(): void;
+  resolve?(): void;
   reject(error: Error): void;
 }
 
@@ -64,6 +66,7 @@ interface LinkEntity {
   name: string;
   link?: { _link?: RheaLink };
   maxConcurrentCalls?: number;
+  _messageHandlers?(): Pick<MessageHandlers, 'processMessage'>;
   _deliveryDispositionMap?: Map<number, Pending>;
   _onAmqpClose?: (context: { sender?: { error?: unknown } }) => unknown;
 }
@@ -74,7 +77,7 @@ interface Internals {
   _streamingReceiver?: LinkEntity;
   _messageSession?: LinkEntity;
   _sender?: LinkEntity;
-  delivery?: { release?(): void };
+  delivery?: { id: number; remote_settled?: boolean; accept?(): void; release?(): void };
 }
 
 function inside(sdkObject: object): Internals {
@@ -163,6 +166,8 @@ export interface CreditHandle {
   /** Calls back when the broker holds no more credit and all it sent has arrived. */
   drain(onDrained: () => void): void;
   onDetach(listener: (error: unknown) => void): void;
+  /** Skips the SDK's span, retry loop and timer for each message. False if the SDK must do it after all. */
+  complete(message: ServiceBusReceivedMessage, resolve: () => void, reject: (error: Error) => void): boolean;
   failPendingSettlements(reason: Error): void;
 }
 
@@ -195,6 +200,13 @@ export function creditHandleOf(receiver: ServiceBusReceiver): CreditHandle | und
       link.drain_credit?.();
     },
     onDetach: (listener) => void link.prependOnceListener('receiver_close', () => listener(link.error)),
+    complete(message, resolve, reject) {
+      const { delivery } = inside(message);
+      if (!delivery?.accept || delivery.remote_settled || !entity._deliveryDispositionMap) return false;
+      entity._deliveryDispositionMap.set(delivery.id, { resolve, reject });
+      delivery.accept();
+      return true;
+    },
     failPendingSettlements: (reason) => failAll(entity._deliveryDispositionMap, reason),
   };
 }
@@ -208,6 +220,12 @@ export function withholdFirstCredit(receiver: ServiceBusReceiver): boolean {
   if (typeof streaming?.maxConcurrentCalls !== 'number') return false;
   streaming.maxConcurrentCalls = 0;
   return true;
+}
+
+/** Call after `subscribe()`. The SDK's span around `processMessage` costs CPU even with no tracer. */
+export function skipProcessSpan(receiver: ServiceBusReceiver, ours: MessageHandlers): void {
+  const handlers = inside(receiver)._streamingReceiver?._messageHandlers?.();
+  if (handlers) handlers.processMessage = (message) => ours.processMessage(message);
 }
 
 /** Gives a message back without spending one of its deliveries. Without it, the caller abandons it. */

@@ -3,7 +3,7 @@ import type { ReceivedMessage } from '../message/message.js';
 import type { AmqpConnection } from './amqp-connection.js';
 import { BrokerUnavailableError, ClosedError } from './errors.js';
 import { Opaque } from './opaque.js';
-import { creditHandleOf, release } from './sdk-internals.js';
+import { creditHandleOf, release, skipProcessSpan } from './sdk-internals.js';
 import type { CreditHandle } from './sdk-internals.js';
 import { settleThrough } from './settlement.js';
 import type { Settlement } from './settlement.js';
@@ -80,6 +80,7 @@ export abstract class SdkLink<Receiver extends ServiceBusReceiver> extends Opaqu
       this.settlements.add(settlement.kind, () => {
         if (this.life.signal.aborted) return;
         if (settlement.kind === 'release' && release(message)) return void setImmediate(onConfirmed);
+        if (settlement.kind === 'complete' && this.handle?.complete(message, onConfirmed, onFailed)) return;
         settleThrough(this.receiver, message, settlement).then(onConfirmed, onFailed);
       });
     });
@@ -111,6 +112,7 @@ export abstract class SdkLink<Receiver extends ServiceBusReceiver> extends Opaqu
       maxConcurrentCalls: credit,
       abortSignal: this.life.signal,
     });
+    skipProcessSpan(this.receiver, handlers);
   }
 
   /** Call once the link is attached. */

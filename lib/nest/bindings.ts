@@ -49,10 +49,15 @@ export class Bindings {
     const method = extras[METHOD] as HandlerMethod | undefined;
     const who = describeHandler({ method, pattern });
 
+    if (this.endpoints.length === 0) {
+      return void this.problems.push(
+        `${who} has nothing to receive from. Give the server a "queue", or "endpoints".`,
+      );
+    }
     const only = this.endpoints.length === 1 ? this.endpoints[0].name : DEFAULT_NAME;
     const endpoint = this.endpoints.find(({ name }) => name === (named ?? only));
     if (!endpoint) {
-      const names = this.endpoints.map(({ name }) => `"${name}"`).join(', ') || 'none';
+      const names = this.endpoints.map(({ name }) => `"${name}"`).join(', ');
       const fault =
         named === undefined
           ? 'must name its endpoint, as in { endpoint: ... }'

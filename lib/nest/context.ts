@@ -75,7 +75,11 @@ export class ServiceBusContext extends BaseRpcContext<[ReceivedMessage, string]>
 
   getSession(): ServiceBusSession {
     const { session } = this[DELIVERY].origin;
-    if (!session) throw new ConfigurationError(`The endpoint "${this.endpoint}" has no sessions.`);
+    if (!session) {
+      throw new ConfigurationError(
+        `This message is in no session: it has no sessionId, or the endpoint "${this.endpoint}" lacks "sessions: true".`,
+      );
+    }
     return {
       id: session.sessionId,
       getState: <State>() => session.getState() as Promise<State | undefined>,

@@ -82,8 +82,11 @@ export class HandlerRun {
     this.unfinished.add(tracked);
   }
 
-  async end(): Promise<void> {
-    while (this.unfinished.size > 0) await Promise.all(this.unfinished);
+  whenWorkEnds(): Promise<unknown> {
+    return Promise.all(this.unfinished);
+  }
+
+  end(): void {
     this.ended = true;
   }
 }

@@ -32,7 +32,8 @@ export async function invoke(
     rejected = { error };
   }
   if (emitted && run.isStillWorking) replyEarlyError?.(emitted.error);
-  await run.end();
+  while (run.isStillWorking) await run.whenWorkEnds();
+  run.end();
   if (emitted || rejected || run.hasFailed) throw new HandlerFailure(run, { emitted, rejected, substitutes });
 }
 

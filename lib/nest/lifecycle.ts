@@ -7,7 +7,7 @@ import { handlersOf, observeHandler } from './observe-handlers.js';
 import type { ServiceBusServer } from './server.js';
 import { DEFAULT_NAME } from './tokens.js';
 
-const LISTEN_REMINDER_MS = 60_000;
+const LISTEN_REMINDER_MS = 5_000;
 
 /**
  * The one owner of start and stop order in an app. Its module is the last to start and the first to
@@ -95,7 +95,7 @@ export class Lifecycle implements OnModuleInit, OnApplicationBootstrap, OnModule
 
   private warnOfIdleServers(): void {
     for (const [name, server] of this.servers) {
-      if (!Object.values(server.getActivity()).some(({ state }) => state === 'starting')) continue;
+      if (!server.awaitsListen) continue;
       new Logger('ServiceBusServer').warn(
         `The endpoints of the connection "${name}" have not started. Pass its ServiceBusServer as the strategy to createMicroservice(), or to connectMicroservice() before startAllMicroservices().`,
       );

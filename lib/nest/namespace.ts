@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { Connection } from '../connection/connection.js';
 import { connectionShape } from '../connection/options.js';
 import type { ConnectionOptions } from '../connection/options.js';
+import { endsWithin } from '../connection/timing.js';
 import { isTransient } from '../connection/translate-error.js';
 import { Senders } from '../sending/senders.js';
 import type { EntityNeed, ProvisionMode } from '../topology/declarations.js';
@@ -69,6 +70,18 @@ export class Namespace {
     return prepared;
   }
 
+  /** Start-up waits half a minute for a broker that is down, and should not do so in silence. */
+  async explainDelay(step: Promise<unknown>): Promise<void> {
+    if (!(await endsWithin(this.connection.operationTimeoutMs / 3, step))) {
+      const { host } = this.connection;
+      const hint = /^(localhost|127\.|\[::1\])/.test(host)
+        ? ' "npx nestjs-servicebus emulator" starts an emulator.'
+        : '';
+      this.logger.warn(`Still waiting for ${host}. Check that it can be reached.${hint}`);
+    }
+    await step;
+  }
+
   close(): Promise<void> {
     this.closing ??= (async () => {
       await Promise.all(this.closers.map((close) => close()));
@@ -80,7 +93,9 @@ export class Namespace {
 
   private async prepareRest(): Promise<void> {
     const [needs, checks] = [[...this.needs], [...this.checks]];
-    if (this.mode && needs.length > 0) await provision(this.mode, needs, this.connection, this.logger);
+    if (this.mode && needs.length > 0) {
+      await this.explainDelay(provision(this.mode, needs, this.connection, this.logger));
+    }
     this.needs = this.needs.slice(needs.length);
 
     const results = await Promise.allSettled(checks.map((check) => check()));

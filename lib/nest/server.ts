@@ -58,6 +58,8 @@ export class ServiceBusServer
   private readonly endpoints: EndpointGroup;
   private readonly replySenders: ReplySenders;
   private readonly closed = new AbortController();
+  /** Nest's own, which does nothing. Nest 11.0 has no hooks at all. */
+  private readonly idleStartHook: unknown = Reflect.get(this, 'onProcessingStartHook');
   private needsDeclared = false;
   private listening?: Promise<void>;
   private closing?: Promise<void>;
@@ -162,6 +164,11 @@ export class ServiceBusServer
     return this.config.endpoints;
   }
 
+  /** @internal */
+  get awaitsListen(): boolean {
+    return !this.listening && this.config.endpoints.length > 0;
+  }
+
   /** @internal The module calls it early, so that subscriptions exist before an init hook publishes. */
   declareNeeds(): void {
     if (this.needsDeclared) return;
@@ -176,7 +183,9 @@ export class ServiceBusServer
     for (const line of this.bindings.describe()) this.log.log(line);
     this.declareNeeds();
     await this.namespace.prepare();
-    await Promise.all(this.config.endpoints.map((settings) => this.open(settings)));
+    await this.namespace.explainDelay(
+      Promise.all(this.config.endpoints.map((settings) => this.open(settings))),
+    );
     const start = (): void => {
       this.endpoints.start();
       this.publishStatus();
@@ -229,9 +238,9 @@ export class ServiceBusServer
     this._status$.next(states.includes('reconnecting') ? 'reconnecting' : 'connected');
   }
 
-  /** Nest 11.0 has no such hooks. The start hook returns nothing, so the work's end is tracked here. */
+  /** The start hook returns nothing, so the work's end is tracked here. */
   private inProcessingHooks(context: ServiceBusContext, work: () => Promise<Verdict>): Promise<Verdict> {
-    if (!this.onProcessingStartHook) return work();
+    if (this.onProcessingStartHook === this.idleStartHook && !this.onProcessingEndHook) return work();
     return new Promise((resolve, reject) => {
       this.onProcessingStartHook(this.transportId, context, async () => {
         await work().then(resolve, reject);

@@ -331,6 +331,16 @@ describe('dead-letters', () => {
     expect(await json('dead-letters list orders --transfer')).toEqual([]);
   });
 
+  it('gives no all-clear for a topic', async () => {
+    expect(await cli('dead-letters list events')).toMatchObject({
+      code: 1,
+      err: expect.stringContaining('events/Subscriptions/billing'),
+    });
+    const env = { SERVICE_BUS_CONNECTION_STRING: bus.connectionStringFor('reader') };
+    expect((await cli('dead-letters list events', { env })).err).toContain('If "events" is a topic');
+    expect(await cli('dead-letters list other')).toMatchObject({ code: 0, err: 'No dead letters.\n' });
+  });
+
   it('shows the cause and the body', async () => {
     await deadLetter('orders', mixed());
     const { out } = await cli('dead-letters show orders --sequence-number 4');

@@ -90,8 +90,15 @@ describe('start', () => {
     bus.faults.serverBusy({ times: 2, operations: ['attach'] });
     expect((await startApp(bus, { queue: 'plain' }, { controllers })).server.isRunning()).toBe(true);
     bus.faults.refuseConnections();
-    await expect(startApp(bus, { queue: 'plain', startTimeoutMs: 200 }, { controllers })).rejects.toThrow(
-      'is not connected',
+    await expect(
+      startApp(bus, { queue: 'plain', startTimeoutMs: 300, operationTimeoutMs: 600 }, { controllers }),
+    ).rejects.toThrow('is not connected');
+    expect(logs).toContainEqual(expect.stringMatching(/Still waiting for 127.*starts an emulator/));
+  });
+
+  it('fails when handlers have no endpoint at all', async () => {
+    await expect(startApp(await startBus(), {}, { controllers })).rejects.toThrow(
+      'Give the server a "queue"',
     );
   });
 

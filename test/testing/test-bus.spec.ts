@@ -419,7 +419,7 @@ describe('TestContext', () => {
     ]);
     expect(context.getMessage()).toMatchObject({ messageId: 'm', body: Buffer.from('[1]') });
     expect(context.getMetadata()).toEqual({ tenant: 'a' });
-    expect(() => context.getSession()).toThrow('has no sessions');
+    expect(() => context.getSession()).toThrow('is in no session');
     const signal = context.getSignal();
     context.abort();
     expect(signal.aborted).toBe(true);

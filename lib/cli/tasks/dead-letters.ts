@@ -1,6 +1,7 @@
 import type Long from 'long';
+import { pathOf } from '../../connection/entity.js';
 import type { SourceAddress } from '../../connection/entity.js';
-import { BrokerRefusedError, MessageTooLargeError } from '../../connection/errors.js';
+import { BrokerRefusedError, ConfigurationError, MessageTooLargeError } from '../../connection/errors.js';
 import { SdkSource } from '../../connection/sdk-source.js';
 import { COMPLETE } from '../../connection/settlement.js';
 import type { Source } from '../../connection/source.js';
@@ -38,7 +39,7 @@ export class DeadLetters {
 
   constructor(
     private readonly context: Context,
-    address: SourceAddress,
+    private readonly address: SourceAddress,
     private readonly selection: Selection,
   ) {
     const subQueue = selection.transfer ? 'transferDeadLetter' : 'deadLetter';
@@ -172,6 +173,28 @@ export class DeadLetters {
       yield message;
       if (++found === count) return;
     }
+    if (found === 0 && this.address.subscription === undefined) await this.refuseTopic();
+  }
+
+  /** A topic seems to have an empty dead-letter queue, which would be a false all-clear. Only Manage can tell. */
+  private async refuseTopic(): Promise<void> {
+    const { entity } = this.address;
+    const paths: string[] = [];
+    try {
+      const abortSignal = AbortSignal.timeout(this.context.connection.operationTimeoutMs);
+      for await (const each of this.context.connection.adminClient.listSubscriptions(entity, {
+        abortSignal,
+      })) {
+        paths.push(pathOf({ entity, subscription: each.subscriptionName }));
+      }
+    } catch (error) {
+      if ([400, 404].includes((error as { statusCode?: number }).statusCode ?? 0)) return;
+      return this.context.terminal.note(
+        `If "${entity}" is a topic, its dead letters are in its subscriptions.`,
+      );
+    }
+    if (paths.length === 0) return;
+    throw new ConfigurationError(`"${entity}" is a topic. Its dead letters are in: ${paths.join(', ')}.`);
   }
 
   private report(items: unknown[], forPeople: () => void): void {
