@@ -51,11 +51,13 @@ export class ServiceBusContext extends BaseRpcContext<[ReceivedMessage, string]>
     return this.args[1];
   }
 
-  /** The application properties that are strings, such as `traceparent`. */
+  /** The application properties that are strings, such as `traceparent`, without the transport's `nest-*`. */
   getMetadata(): Record<string, string> {
     const properties = Object.entries(this.getMessage().applicationProperties ?? {});
     return Object.fromEntries(
-      properties.filter((entry): entry is [string, string] => typeof entry[1] === 'string'),
+      properties.filter(
+        (entry): entry is [string, string] => typeof entry[1] === 'string' && !entry[0].startsWith('nest-'),
+      ),
     );
   }
 
@@ -144,13 +146,13 @@ export function startFollowUps(context: ServiceBusContext, post: Post): FollowUp
   return (context[FOLLOW_UPS] ??= new FollowUps(context[DELIVERY], post));
 }
 
-export function hasFollowUps(context: ServiceBusContext): boolean {
-  return Boolean(context[FOLLOW_UPS]);
+export function followUpsOf(context: ServiceBusContext): FollowUps | undefined {
+  return context[FOLLOW_UPS] ?? undefined;
 }
 
 /** Call when the handlers have ended. */
 export function takeFollowUps(context: ServiceBusContext): FollowUps | undefined {
-  const followUps = context[FOLLOW_UPS] ?? undefined;
+  const followUps = followUpsOf(context);
   context[FOLLOW_UPS] = null;
   return followUps;
 }

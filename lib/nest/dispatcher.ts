@@ -7,7 +7,7 @@ import type { ReturnAddress } from '../message/reply.js';
 import type { Delivery } from '../processing/delivery.js';
 import { SUCCEEDED, describeError } from '../processing/verdict.js';
 import type { Verdict } from '../processing/verdict.js';
-import { ServiceBusContext, hasFollowUps, startFollowUps, takeFollowUps } from './context.js';
+import { ServiceBusContext, followUpsOf, startFollowUps, takeFollowUps } from './context.js';
 import { instructionIn } from './exceptions.js';
 import type { Post } from './follow-ups.js';
 import { HandlerFailure } from './handler-failure.js';
@@ -89,7 +89,7 @@ export class Dispatcher {
     try {
       await invoke({
         ...call,
-        reply: (value) => (hasFollowUps(context) ? void held.push(value) : reply?.(value)),
+        reply: (value) => (followUpsOf(context) ? void held.push(value) : reply?.(value)),
       });
     } catch (error) {
       await takeFollowUps(context)?.discard();

@@ -41,6 +41,15 @@ export class FollowUps {
     this.queued.push({ sender, path: sender.entityPath, message });
   }
 
+  get count(): number {
+    return this.queued.length;
+  }
+
+  /** Forgets what a failed handler has added, which another's `context.complete()` would send. */
+  cutBackTo(count: number): void {
+    this.queued.splice(count);
+  }
+
   /** Must resolve before the completion. A second call only waits for the first. */
   send(replies: Outgoing[] = []): Promise<void> {
     return (this.sending ??= this.delivery.settlement ? Promise.resolve() : this.transfer(replies));

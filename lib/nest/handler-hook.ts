@@ -11,6 +11,8 @@ export interface HandlerCall {
   readonly reply?: (value: unknown) => void;
   /** Tells a caller of an error while the handler's method still runs. */
   readonly replyEarlyError?: (error: unknown) => void;
+  /** The handler works in a database transaction, which ends with this call. */
+  readonly inTransaction?: boolean;
 }
 
 /** Resolves when the handler has really ended. If it failed, it rejects with a `HandlerFailure`. */

@@ -1,12 +1,26 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { isPromise } from 'node:util/types';
+import { EMPTY, isObservable, tap } from 'rxjs';
+import type { Observable } from 'rxjs';
+import { ignore } from '../connection/timing.js';
+import { TransportError } from '../message/errors.js';
 import type { Delivery } from '../processing/delivery.js';
+import { readToEnd } from './handler-stream.js';
 
 /** A controller method that handles messages. */
 export interface HandlerMethod {
   /** `Controller.method`, for logs and errors. */
   readonly label: string;
 }
+
+/** What a call of the method leaves behind, to take effect if the run succeeds. */
+export interface Effects {
+  readonly inTransaction: boolean;
+  hasSent(): boolean;
+}
+
+// An interceptor that retries without a limit would never stop asking.
+const MAX_REFUSALS = 10;
 
 // It holds nothing between runs, so two apps in a process share no state through it.
 const storage = new AsyncLocalStorage<HandlerRun>();
@@ -20,12 +34,17 @@ export class HandlerRun {
   /** What reached the exception filters. */
   filtered?: { error: unknown };
   private ended = false;
-  private readonly unfinished = new Set<Promise<void>>();
+  private refusals = 0;
+  private callsOverlapped = false;
+  /** An Observable that works in a transaction, until something subscribes to it. */
+  private unread?: Observable<unknown>;
+  private readonly unfinished = new Set<Promise<unknown>>();
 
   constructor(
     readonly delivery: Delivery,
     readonly endpoint: string,
     private readonly method: HandlerMethod | undefined,
+    private readonly effects?: Effects,
   ) {}
 
   static current(): HandlerRun | undefined {
@@ -42,7 +61,7 @@ export class HandlerRun {
 
   /** An interceptor such as `timeout()` can end the stream while the method runs on. */
   get isStillWorking(): boolean {
-    return this.unfinished.size > 0;
+    return this.unfinished.size > 0 || this.unread !== undefined;
   }
 
   start<Result>(pipeline: () => Result): Result {
@@ -57,12 +76,16 @@ export class HandlerRun {
     }
     if (this.ended) return call();
 
+    if (this.entered) {
+      if (this.effects?.inTransaction || this.effects?.hasSent()) return this.refuseRepeat();
+      this.callsOverlapped ||= this.isStillWorking;
+    }
+
     this.entered = true;
     this.thrown = undefined;
     try {
       const result = call();
-      if (isPromise(result)) this.waitFor(result, (thrown) => (this.thrown = thrown));
-      return result;
+      return isPromise(result) ? this.follow(result) : this.watch(result);
     } catch (error) {
       this.thrown = { error };
       throw error;
@@ -70,23 +93,59 @@ export class HandlerRun {
   }
 
   /** Keeps the run open until this work has ended. */
-  waitFor(work: Promise<unknown>, onEnd?: (thrown: HandlerRun['thrown']) => void): void {
-    const finish = (thrown?: HandlerRun['thrown']): void => {
-      this.unfinished.delete(tracked);
-      onEnd?.(thrown);
-    };
-    const tracked = work.then(
-      () => finish(),
-      (error) => finish({ error }),
-    );
+  waitFor(work: Promise<unknown>): void {
+    const finish = (): boolean => this.unfinished.delete(tracked);
+    const tracked: Promise<unknown> = work.then(finish, finish);
     this.unfinished.add(tracked);
   }
 
   whenWorkEnds(): Promise<unknown> {
-    return Promise.all(this.unfinished);
+    // Its work may have begun without a subscriber, as in `from(promise)`.
+    this.unread?.subscribe({ error: ignore });
+    return Promise.allSettled(this.unfinished);
   }
 
   end(): void {
     this.ended = true;
+    if (this.callsOverlapped && this.effects?.hasSent()) this.failAsRepeated();
+  }
+
+  private follow(result: Promise<unknown>): Promise<unknown> {
+    const followed: Promise<unknown> = result.then(
+      (value) => {
+        this.unfinished.delete(followed);
+        if (this.refusals === 0) this.thrown = undefined;
+        return this.watch(value);
+      },
+      (error) => {
+        this.unfinished.delete(followed);
+        this.thrown = { error };
+        throw error;
+      },
+    );
+    this.unfinished.add(followed);
+    return followed;
+  }
+
+  private watch(result: unknown): unknown {
+    if (!isObservable(result)) return result;
+    const watched = result.pipe(tap({ error: (error) => (this.thrown = { error }) }));
+    if (!this.effects?.inTransaction) return watched;
+    return (this.unread = readToEnd(watched, (end) => {
+      this.unread = undefined;
+      this.waitFor(end);
+    }));
+  }
+
+  /** The effects of both calls would count. */
+  private refuseRepeat(): Observable<never> {
+    const error = this.failAsRepeated();
+    if (++this.refusals > MAX_REFUSALS) return EMPTY;
+    throw error;
+  }
+
+  private failAsRepeated(): unknown {
+    const message = `${this.method?.label} was called again within one attempt, as by an interceptor's retry(). With @Inbox() or context.send(), that would repeat its effects.`;
+    return (this.thrown ??= { error: new TransportError(message) }).error;
   }
 }

@@ -1,7 +1,7 @@
 import { isObservable } from 'rxjs';
 import type { Observable } from 'rxjs';
 import type { Binding } from './bindings.js';
-import { deliveryOf } from './context.js';
+import { deliveryOf, followUpsOf } from './context.js';
 import { HandlerFailure } from './handler-failure.js';
 import type { HandlerCall } from './handler-hook.js';
 import { HandlerRun } from './handler-run.js';
@@ -12,9 +12,13 @@ import { HandlerRun } from './handler-run.js';
  */
 export async function invoke(
   binding: Binding,
-  { data, context, reply, replyEarlyError }: HandlerCall,
+  { data, context, reply, replyEarlyError, inTransaction = false }: HandlerCall,
 ): Promise<void> {
-  const run = new HandlerRun(deliveryOf(context), binding.endpoint, binding.method);
+  const sentBefore = followUpsOf(context)?.count ?? 0;
+  const run = new HandlerRun(deliveryOf(context), binding.endpoint, binding.method, {
+    inTransaction,
+    hasSent: () => (followUpsOf(context)?.count ?? 0) > sentBefore,
+  });
   const substitutes: unknown[] = [];
   const onValue = (value: unknown): void => {
     if (value === undefined || !reply) return;
@@ -34,7 +38,9 @@ export async function invoke(
   if (emitted && run.isStillWorking) replyEarlyError?.(emitted.error);
   while (run.isStillWorking) await run.whenWorkEnds();
   run.end();
-  if (emitted || rejected || run.hasFailed) throw new HandlerFailure(run, { emitted, rejected, substitutes });
+  if (!emitted && !rejected && !run.hasFailed) return;
+  followUpsOf(context)?.cutBackTo(sentBefore);
+  throw new HandlerFailure(run, { emitted, rejected, substitutes });
 }
 
 /** Subscribes exactly once: with an interceptor, each subscription runs the handler. */

@@ -78,13 +78,13 @@ export class InboxAttempt {
   }
 
   private async handle(transaction: unknown): Promise<Ending> {
-    const delivery = deliveryOf(this.call.context);
-    if (delivery.interruption) return { kind: 'spoilt', error: delivery.interruption };
+    const signal = this.call.context.getSignal();
+    if (signal.aborted) return { kind: 'spoilt', error: signal.reason };
 
     const values: unknown[] = [];
     const reply = this.call.reply && ((value: unknown) => void values.push(value));
     try {
-      await this.lendContext(transaction, () => this.invoke({ ...this.call, reply }));
+      await this.lendContext(transaction, () => this.invoke({ ...this.call, reply, inTransaction: true }));
     } catch (error) {
       return { kind: 'thrown', error };
     }
@@ -95,7 +95,7 @@ export class InboxAttempt {
       return { kind: 'given up', error };
     }
     // A handler whose signal aborted may have stopped halfway without an error.
-    if (delivery.interruption) return { kind: 'spoilt', error: delivery.interruption };
+    if (signal.aborted) return { kind: 'spoilt', error: signal.reason };
 
     try {
       const replies = reply ? writeReplies(values) : null;

@@ -265,6 +265,19 @@ describe("Nest's pipeline", () => {
     expect(calls).toBe(3);
   });
 
+  it("counts an Observable's error though an interceptor hides it", async () => {
+    const hiding = UseInterceptors({
+      intercept: (_, next) => next.handle().pipe(catchError(() => of('fine'))),
+    });
+    const broken = throwError(() => new CardDeclined('hidden'));
+    const controllers = [
+      onEvent('direct', () => broken, {}, hiding),
+      onEvent('promised', async () => broken, {}, hiding),
+    ];
+    const letters = await handle([...events('direct', 1), ...events('promised', 1)], { controllers });
+    expect(letters.map(({ deadLetterReason }) => deadLetterReason)).toEqual(['CardDeclined', 'CardDeclined']);
+  });
+
   it('does not retry while a handler that timeout() gave up on still runs', async () => {
     const [timedOut, release] = [gate(), gate()];
     const attempts = new Journal();

@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import { beforeEach, describe, expect, it } from '@jest/globals';
-import { Controller } from '@nestjs/common';
+import { Controller, UseInterceptors } from '@nestjs/common';
 import { EventPattern } from '@nestjs/microservices';
-import { lastValueFrom, of, toArray } from 'rxjs';
+import { BehaviorSubject, finalize, from, lastValueFrom, of, retry, take, timeout, toArray } from 'rxjs';
 import { DeadLetterException, ServiceBusRecord } from '../../lib/index.js';
 import { Inbox, InboxTransaction, OutboxModule, PostgresStore } from '../../lib/outbox/index.js';
 import { fail, onEvent } from '../support/handlers.js';
@@ -156,6 +156,65 @@ export function describeInbox(get: () => Client) {
       bus.faults.loseLocks('brief');
       await drained(bus, 'brief');
       expect(await effects(client)).toEqual(['first half', 'second half']);
+    });
+
+    function piped(operator, handler) {
+      const controller = inbox(handler);
+      UseInterceptors({ intercept: (_, next) => next.handle().pipe(operator) })(controller);
+      return controller;
+    }
+
+    it.each([2, Infinity])("fails the attempt in place of an interceptor's retry(%d)", async (count) => {
+      const handler = piped(retry(count), async (_data, tx, context) => {
+        await note(client, tx, context.getAttempt());
+        if (context.getAttempt() === 1) fail('Not yet');
+      });
+      await startService(bus, client, { controllers: [handler] });
+      await deliver(event('a'));
+      expect(await effects(client)).toEqual(['2']);
+    });
+
+    it.each(['before', 'after'])(
+      'keeps the transaction for an Observable that is returned %s a timeout()',
+      async (when) => {
+        const timedOut = gate();
+        const late = gate();
+        const work = async (tx) => {
+          await timedOut;
+          // Long enough for a rollback that does not wait.
+          for (let turn = 0; turn < 50; turn++) await new Promise(setImmediate);
+          await note(client, tx, 'late');
+          return 'in the transaction';
+        };
+        const handler = piped(
+          (stream) => stream.pipe(timeout(5), finalize(timedOut.open)),
+          async (_data, tx) => {
+            if (when === 'after') await timedOut;
+            return from(work(tx).then(late.open, late.open));
+          },
+        );
+        await startService(bus, client, { controllers: [handler], server: { retry: { maxAttempts: 1 } } });
+        await deliver(event('a'));
+        expect([await late, await effects(client)]).toEqual(['in the transaction', []]);
+      },
+    );
+
+    it('commits when an interceptor takes one value of an endless Observable', async () => {
+      const handler = piped(take(1), (data, tx) => note(client, tx, data).then(() => new BehaviorSubject(1)));
+      await startService(bus, client, { controllers: [handler] });
+      await deliver(event('a'));
+      expect(await effects(client)).toEqual(['a']);
+    });
+
+    it('rolls back a handler that stopped halfway at handlerTimeoutMs', async () => {
+      const handler = inbox(async (_data, tx, context) => {
+        await note(client, tx, 'first half');
+        if (!context.getSignal().aborted) await once(context.getSignal(), 'abort');
+      });
+      const server = { handlerTimeoutMs: 100, retry: { maxAttempts: 1 } };
+      await startService(bus, client, { controllers: [handler], server });
+      await deliver(event('a'));
+      expect([await effects(client), deadLetters(bus, 'in').length]).toEqual([[], 1]);
     });
 
     it('stores streams, bytes, records and empty replies, but no errors', async () => {
