@@ -26,6 +26,11 @@ export class Outlet {
     return this.link?.isOpen ? this.link : undefined;
   }
 
+  /** Also a lost one, which still knows the entity's limits. */
+  get latestLink(): SendLink | undefined {
+    return this.link;
+  }
+
   async open(): Promise<SendLink> {
     if (this.closed) throw new ClosedError(`The sender for ${JSON.stringify(this.path)} is closed.`);
     if (this.openLink) return this.openLink;

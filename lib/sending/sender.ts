@@ -1,5 +1,6 @@
 import { encodeMessage } from '../message/encode.js';
 import { InvalidMessageError } from '../message/errors.js';
+import { Property } from '../message/message.js';
 import type { MessageSerializer, OutgoingMessage, WireMessage } from '../message/message.js';
 import { under } from '../telemetry/send-tracing.js';
 import type { SendSpan, SendTracing } from '../telemetry/send-tracing.js';
@@ -14,6 +15,9 @@ export interface SendOptions {
   /** Ends the wait. A message that is already on the wire may still arrive. */
   abortSignal?: AbortSignal;
 }
+
+// They describe a received message. Forwarded, its id would give different messages one inbox key.
+const RETRY_PROPERTIES = [Property.originalId, Property.attempt, Property.lastError];
 
 type Several<Message> = Message | Iterable<Message> | AsyncIterable<Message>;
 
@@ -84,12 +88,14 @@ export class Sender {
   /** @internal */
   encodeUnder(span: SendSpan | undefined, message: OutgoingMessage): WireMessage {
     const encoded = encodeMessage(this.serializer ? this.serializer.serialize(message) : message);
+    const properties = encoded.applicationProperties;
+    if (properties) for (const name of RETRY_PROPERTIES) delete properties[name];
     return span ? span.stamp(encoded) : encoded;
   }
 
-  /** Throws if the message is too large for the entity. The limit is known only while the link is open. */
+  /** Throws if the message is too large for the entity. The limit is known once a link has been open. */
   checkSize(message: WireMessage): void {
-    const link = this.#queue.outlet.openLink;
+    const link = this.#queue.outlet.latestLink;
     const bytes = sizeOf(message);
     if (link && exceeds({ message, bytes }, link.maxMessageBytes)) throw link.tooLarge(bytes);
   }
