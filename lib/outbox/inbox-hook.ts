@@ -71,7 +71,7 @@ export class InboxHook implements HandlerHook {
     const { poolSize } = this.settings.store;
     if (poolSize === undefined) {
       this.log.warn(
-        'The size of the database pool is unknown, so @Inbox() handlers run one at a time. Tell the adapter, as in fromKysely(db, { pool }) or fromPrisma(prisma, { poolSize }).',
+        'The size of the database pool is unknown, so @Inbox() handlers run one at a time. Tell the adapter, as in fromPrisma(prisma, { poolSize }).',
       );
     }
     return new Slots(Math.max(1, (poolSize ?? 1) - 1));

@@ -1,3 +1,4 @@
+import { ConfigurationError } from '../../connection/errors.js';
 import { isInTransaction } from '../postgres/database.js';
 import type { Database, Row } from '../postgres/database.js';
 import { surviveDisconnects } from './pg.js';
@@ -12,15 +13,26 @@ export interface DrizzleDatabase extends DrizzleTransaction {
   transaction<Result>(work: (transaction: DrizzleTransaction) => Promise<Result>): Promise<Result>;
 }
 
+interface Session extends Pick<DrizzleDatabase, 'transaction'> {
+  readonly client?: unknown;
+}
+
 /** For a Drizzle database. A transaction is what `db.transaction()` passes. */
 export function fromDrizzle(db: DrizzleDatabase): Database<DrizzleTransaction> {
   const client = db.$client as Partial<PgPool> | undefined;
-  if (client?.on && 'totalCount' in client) surviveDisconnects(client as PgPool);
+  if (client && 'connectionParameters' in client) {
+    // On one connection, the relay would see and commit the app's open transaction.
+    throw new ConfigurationError('fromDrizzle takes a database on a Pool of "pg", not on a Client.');
+  }
+  const pool = client?.on && 'totalCount' in client ? (client as PgPool) : undefined;
+  if (pool) surviveDisconnects(pool);
+  const { session } = db as { session?: Session };
   // Loaded on demand, since only Drizzle's users have it.
   let drizzle: Promise<typeof import('drizzle-orm')> | undefined;
   return {
     poolSize: client?.options?.max,
-    transaction: (work) => db.transaction(work),
+    transaction: (work) =>
+      pool && session?.client === pool ? transact(pool, session, work) : db.transaction(work),
     isTransaction(handle) {
       const transaction = handle as DrizzleTransaction;
       if (!('rollback' in transaction && 'execute' in transaction)) return false;
@@ -39,4 +51,23 @@ export function fromDrizzle(db: DrizzleDatabase): Database<DrizzleTransaction> {
       return Array.isArray(result) ? result : (result as { rows: Row[] }).rows;
     },
   };
+}
+
+/** Drizzle never releases a client whose BEGIN fails, so its session is lent one that we release. */
+async function transact<Result>(
+  pool: PgPool,
+  session: Session,
+  work: (transaction: DrizzleTransaction) => Promise<Result>,
+): Promise<Result> {
+  const client = await pool.connect();
+  let hasBegun = false;
+  try {
+    const onClient: Session = Object.create(session, { client: { value: client } });
+    return await onClient.transaction((transaction) => {
+      hasBegun = true;
+      return work(transaction);
+    });
+  } finally {
+    client.release(!hasBegun);
+  }
 }

@@ -1,3 +1,4 @@
+import { ConfigurationError } from '../../connection/errors.js';
 import type { Database, Row } from '../postgres/database.js';
 import { surviveDisconnects } from './pg.js';
 import type { PgPool } from './pg.js';
@@ -14,13 +15,16 @@ export interface KyselyDatabase extends KyselyTransaction {
 }
 
 /** For a `Kysely` instance, which hides the `pool` that it was given. A transaction is its `Transaction`. */
-export function fromKysely(
-  db: KyselyDatabase,
-  { pool }: { pool?: PgPool } = {},
-): Database<KyselyTransaction> {
-  if (pool) surviveDisconnects(pool);
+export function fromKysely(db: KyselyDatabase, options: { pool: PgPool }): Database<KyselyTransaction> {
+  const pool = options?.pool;
+  if (!pool?.options) {
+    throw new ConfigurationError(
+      'fromKysely needs the Pool of "pg" that Kysely was given: fromKysely(db, { pool }).',
+    );
+  }
+  surviveDisconnects(pool);
   return {
-    poolSize: pool?.options.max,
+    poolSize: pool.options.max,
     transaction: (work) => db.transaction().execute(work),
     isTransaction: (handle) => (handle as KyselyTransaction).isTransaction === true,
     async query(transaction, sql, parameters) {
