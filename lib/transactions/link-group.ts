@@ -197,7 +197,8 @@ export class LinkGroup {
   }
 }
 
+/** An answer with no state is no refusal: the work may have been done, outside the transaction. */
 function accepted(state: Typed | undefined): Typed | undefined {
-  expectOutcome(state);
+  if (state?.descriptor) expectOutcome(state);
   return state;
 }

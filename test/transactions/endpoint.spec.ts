@@ -1,8 +1,9 @@
 import { jest } from '@jest/globals';
 import { ServiceBusClient } from '@azure/service-bus';
-import { firstValueFrom, lastValueFrom, of, toArray } from 'rxjs';
+import { UseInterceptors } from '@nestjs/common';
+import { firstValueFrom, lastValueFrom, of, retry, toArray } from 'rxjs';
 import { itemsOf } from '../../lib/emulator/amqp/values.js';
-import { getSenderToken, ServiceBusModule } from '../../lib/index.js';
+import { getSenderToken, MessageTooLargeError, ServiceBusModule } from '../../lib/index.js';
 import type { ServiceBusContext } from '../../lib/index.js';
 import { TestContext } from '../../lib/testing/index.js';
 import { events, fail, onEvent, range } from '../support/handlers.js';
@@ -61,6 +62,30 @@ describe.each([
     await send();
     await drained(bus, 'in');
     expect([bodies('out'), deadLetters(bus, 'in').length]).toEqual([[], 1]);
+  });
+
+  it("sends nothing of a call that an interceptor's retry() would repeat", async () => {
+    let calls = 0;
+    const flaky: Handler = async (_, context) => {
+      context.send('out', { body: ++calls });
+      if (calls === 1) fail('once');
+    };
+    const retrying = UseInterceptors({ intercept: (_, next) => next.handle().pipe(retry(3)) });
+    const { bus, bodies, send } = await stage({ transactional }, () => {}, {
+      controllers: [onEvent('job', flaky, {}, retrying)],
+    });
+    await send();
+    await drained(bus, 'in');
+    expect(bodies('out')).toEqual([2]);
+  });
+
+  it("sends nothing of a failed handler with another's complete()", async () => {
+    const controllers = [onEvent('job', (_, context) => (forward('kept', context), context.complete()))];
+    const failing: Handler = (_, context) => (forward('dropped', context), fail('always'));
+    const { bus, bodies, send } = await stage({ transactional }, failing, { controllers });
+    await send();
+    await drained(bus, 'in');
+    expect(bodies('out')).toEqual(['kept']);
   });
 
   it('retries a message whose send is refused', async () => {
@@ -214,6 +239,36 @@ describe('context.send', () => {
       '"far" belongs to another connection',
     );
     expect(other.counts('far').active).toBe(0);
+  });
+
+  it('forwards no property that describes a retry', async () => {
+    const metadata = gate();
+    const { bus, send } = await stage({}, (body, context) => {
+      metadata.open(context.getMetadata());
+      context.send('out', { body, applicationProperties: context.getMessage().applicationProperties });
+    });
+    const applicationProperties = {
+      tenant: 'a',
+      'nest-original-id': 'first',
+      'nest-attempt': 2,
+      'nest-last-error': 'No',
+    };
+    await send(1, 'in', { applicationProperties });
+    await drained(bus, 'in');
+    expect([await metadata, bus.messages('out')[0].applicationProperties]).toEqual([
+      { tenant: 'a' },
+      { tenant: 'a' },
+    ]);
+  });
+
+  it("knows the entity's size limit also when the link has gone", async () => {
+    const { app } = await stage({});
+    const sender = app.get(getSenderToken('out'));
+    await sender.open();
+    await app.close();
+    expect(() => sender.checkSize(sender.encode({ body: Buffer.alloc(300_000) }))).toThrow(
+      MessageTooLargeError,
+    );
   });
 
   it('is recorded by a TestContext', async () => {
@@ -456,26 +511,33 @@ describe('A transactional endpoint', () => {
   });
 
   it.each([
-    ['a send', true, { left: 1, out: [] }],
-    ['a completion', false, { left: 0, out: [0] }],
-  ])('stops when the answer to %s names no transaction', async (what, aboutTransfer, expected) => {
-    const { bus, tap, server, bodies, send, errors } = await stage({ transactional });
-    tap.tamper = (frame) => {
-      if (!isAnswerInTransaction(frame) || frame.fields[0].value !== aboutTransfer) return undefined;
-      return frame.fields.with(4, itemsOf(frame.fields[4])[1]);
-    };
-    await send();
-    await errors.until((all) => all.some(({ message }) => message.includes(`confirmed ${what}`)));
-    await bus.until(() => bus.counts('in').locked === 0);
-    expect({ left: bus.counts('in').active, out: bodies('out') }).toEqual(expected);
-    await expect(
-      server.replayDeadLetters('default', () => true).then(() => server.processDeferred('default', [1])),
-    ).rejects.toThrow('until a restart');
-    expect(server.getActivity().default).toMatchObject({
-      state: 'reconnecting',
-      cause: 'ConfigurationError',
-    });
-  });
+    ['a send', 'only an outcome', true, { left: 1, out: [] }],
+    ['a send', 'no state', true, { left: 1, out: [] }],
+    ['a completion', 'only an outcome', false, { left: 0, out: [0] }],
+    ['a completion', 'no state', false, { left: 0, out: [0] }],
+  ])(
+    'stops when the answer to %s names no transaction, and has %s',
+    async (what, state, aboutTransfer, expected) => {
+      const { bus, tap, server, bodies, send, errors } = await stage({ transactional });
+      tap.tamper = (frame) => {
+        if (!isAnswerInTransaction(frame) || frame.fields[0].value !== aboutTransfer) return undefined;
+        return state === 'no state'
+          ? frame.fields.slice(0, 4)
+          : frame.fields.with(4, itemsOf(frame.fields[4])[1]);
+      };
+      await send();
+      await errors.until((all) => all.some(({ message }) => message.includes(`confirmed ${what}`)));
+      await bus.until(() => bus.counts('in').locked === 0);
+      expect({ left: bus.counts('in').active, out: bodies('out') }).toEqual(expected);
+      await expect(
+        server.replayDeadLetters('default', () => true).then(() => server.processDeferred('default', [1])),
+      ).rejects.toThrow('until a restart');
+      expect(server.getActivity().default).toMatchObject({
+        state: 'reconnecting',
+        cause: 'ConfigurationError',
+      });
+    },
+  );
 });
 
 describe('A transactional endpoint fails the start', () => {
