@@ -7,6 +7,9 @@ const COLUMNS = 'id, created_at, destination, order_key, fields, body';
 /** The server ends the turn of a relay that has been silent for this long. */
 export const SILENCE_LIMIT_MS = 30_000;
 
+/** PostgreSQL cannot see a deadlock in which the holder of a session's lock waits for a connection of the pool. */
+const SESSION_WAIT_MS = 10_000;
+
 const given = (name: string): string => `(SELECT given ->> '${name}' FROM input)`;
 // Without the bound, a planner that takes the table for empty walks the whole backlog to find them.
 const GIVEN_IDS = `id = ANY (ARRAY(SELECT unnest(${given('ids')}::bigint[])))
@@ -46,15 +49,20 @@ export function statementsFor(schemaName: string): Record<Statement, string> {
         SELECT message.* FROM input, ROWS FROM (
           json_to_recordset(input.messages) AS (key text, fields text, body text)
         ) WITH ORDINALITY AS message (key, fields, body, place)
+      ), bounded AS MATERIALIZED (
+        SELECT set_config('lock_timeout', '${SESSION_WAIT_MS}', true) FROM input
+        WHERE lock AND current_setting('lock_timeout') = '0'
       ), locks AS MATERIALIZED (
         SELECT pg_advisory_xact_lock(hash) FROM (
           SELECT DISTINCT hashtextextended('${schemaName} key ' || destination || ' ' || key, 0) AS hash
           FROM input, messages WHERE lock AND key IS NOT NULL ORDER BY hash
-        ) AS sorted
+        ) AS sorted WHERE (SELECT count(*) FROM bounded) >= 0
+      ), restored AS MATERIALIZED (
+        SELECT set_config('lock_timeout', '0', true) FROM bounded WHERE (SELECT count(*) FROM locks) >= 0
       )
       INSERT INTO ${schema}.outbox (destination, order_key, fields, body)
       SELECT (SELECT destination FROM input), key, fields, decode(body, 'base64') FROM messages
-      WHERE (SELECT count(*) FROM locks) >= 0 ORDER BY place`,
+      WHERE (SELECT count(*) FROM locks) + (SELECT count(*) FROM restored) >= 0 ORDER BY place`,
 
     // One index probe for each destination, however many rows wait.
     destinations: `

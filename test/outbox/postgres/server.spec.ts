@@ -1,7 +1,16 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, beforeEach, describe, expect, it, jest } from '@jest/globals';
+import { drizzle } from 'drizzle-orm/node-postgres';
 import pg from 'pg';
-import { OutboxModule, PostgresStore, fromPg, migrate, storeContract } from '../../../lib/outbox/index.js';
+import {
+  OutboxModule,
+  PostgresStore,
+  fromDrizzle,
+  fromKysely,
+  fromPg,
+  migrate,
+  storeContract,
+} from '../../../lib/outbox/index.js';
 import { fail, range } from '../../support/handlers.js';
 import { cleanUp, drained, gate, sendRaw, startBus } from '../../support/harness.js';
 import {
@@ -272,6 +281,38 @@ describe('on a server', () => {
     expect(premium.messages('ordered').map(({ body }, n) => body.equals(sent[n]))).toEqual(
       sent.map(() => true),
     );
+  });
+
+  it('refuses Drizzle on a single client, and Kysely without its pool', () => {
+    expect(() => fromDrizzle(drizzle(new pg.Client(url)))).toThrow('not on a Client');
+    expect(() => fromKysely(clients.Kysely.root as never, undefined as never)).toThrow('{ pool }');
+  });
+
+  it('gets back the connection on which Drizzle failed to begin', async () => {
+    const { database, root } = await open('Drizzle', 1);
+    const pool = (root as { $client: pg.Pool }).$client;
+    pool.once('acquire', (client: any) => client.connection.stream.destroy());
+    await expect(database.transaction(async () => {})).rejects.toThrow('begin');
+    expect(pool.totalCount).toBe(0);
+    expect(await database.transaction(async (tx) => database.isTransaction(tx))).toBe(true);
+  });
+
+  it("bounds the wait for a session's lock, and leaves the transaction's lock_timeout as it was", async () => {
+    const { database } = clients.pg;
+    const store = new PostgresStore({
+      ...database,
+      query: (tx, text, given) => database.query(tx, text.replace("'10000'", "'50'"), given),
+    });
+    const append = (tx) =>
+      store.append(tx, 'to', [{ orderKey: 's', fields: '{}', body: Buffer.alloc(0) }], true);
+    for (const setting of ['0', '7s']) {
+      await store.transaction(async (tx) => {
+        await tx.query(`SET LOCAL lock_timeout = '${setting}'`);
+        await append(tx);
+        expect((await tx.query('SHOW lock_timeout')).rows).toEqual([{ lock_timeout: setting }]);
+        await expect(store.transaction(append)).rejects.toMatchObject({ code: '55P03' });
+      });
+    }
   });
 
   it('migrates once when replicas start together', async () => {
