@@ -28,10 +28,17 @@ export class BatchMeter {
   bytes = 0;
   private count = 0;
 
-  constructor(private readonly maxBytes: number) {}
+  constructor(
+    private readonly maxBytes: number,
+    private readonly maxCount: number,
+  ) {}
 
   add({ message, bytes }: Sized): boolean {
-    if (this.count > 0 && (this.count >= MAX_BATCH_COUNT || this.bytes + bytes > this.maxBytes)) return false;
+    if (
+      this.count > 0 &&
+      (this.count >= Math.min(this.maxCount, MAX_BATCH_COUNT) || this.bytes + bytes > this.maxBytes)
+    )
+      return false;
     // The envelope of a batch repeats the header of its first message.
     this.bytes += this.count++ === 0 ? 2 * bytes - bodySizeOf(message) : bytes;
     return true;

@@ -21,7 +21,10 @@ export class Lane {
   private parcels: Parcel[] = [];
   private head = 0;
 
-  constructor(readonly key: string) {}
+  constructor(
+    readonly key: string,
+    readonly ordered: boolean,
+  ) {}
 
   push(parcel: Parcel): void {
     this.parcels.push(parcel);
@@ -44,14 +47,16 @@ export class Lane {
   }
 }
 
-/** Gives lanes their turns. One with a key has a single transfer in flight, so a retry cannot be overtaken. */
+/** Gives lanes their turns. An ordered one has a single transfer in flight, so a retry cannot be overtaken. */
 export class Lanes {
-  private readonly byKey = new Map<string, Lane>();
+  private readonly ordered = new Map<string, Lane>();
+  private readonly unordered = new Map<string, Lane>();
   private readonly ready = new Set<Lane>();
 
-  add(key: string, parcel: Parcel): void {
-    const lane = this.byKey.get(key) ?? new Lane(key);
-    this.byKey.set(key, lane);
+  add(key: string, parcel: Parcel, ordered: boolean): void {
+    const byKey = ordered ? this.ordered : this.unordered;
+    const lane = byKey.get(key) ?? new Lane(key, ordered);
+    byKey.set(key, lane);
     lane.push(parcel);
     this.review(lane);
   }
@@ -66,7 +71,7 @@ export class Lanes {
   }
 
   get all(): Iterable<Lane> {
-    return this.byKey.values();
+    return [...this.ordered.values(), ...this.unordered.values()];
   }
 
   /** Call when a lane has taken its turn. */
@@ -77,7 +82,7 @@ export class Lanes {
 
   private review(lane: Lane): void {
     const waiting = lane.peek() !== undefined;
-    if (waiting && (lane.key === '' || lane.inFlight === 0)) this.ready.add(lane);
-    else if (!waiting && lane.inFlight === 0) this.byKey.delete(lane.key);
+    if (waiting && (!lane.ordered || lane.inFlight === 0)) this.ready.add(lane);
+    else if (!waiting && lane.inFlight === 0) (lane.ordered ? this.ordered : this.unordered).delete(lane.key);
   }
 }

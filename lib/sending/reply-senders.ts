@@ -27,7 +27,8 @@ export class ReplySenders {
     this.queues.delete(key);
     this.queues.set(key, queue);
     try {
-      await new Sender(queue).sendEncoded(replies);
+      // A session holds the replies to all of a client's requests, which have no order among them.
+      await (Array.isArray(replies) ? new Sender(queue).sendEncoded(replies) : queue.sendUnordered(replies));
     } finally {
       this.conditions.changed();
     }

@@ -15,6 +15,9 @@ import type { Outlet } from './outlet.js';
 
 // With fewer, callers that are out of step wait for each other: 8 gave 0.8 of the rate at a 30 ms round trip.
 const MAX_TRANSFERS = 64;
+// One turn sends a share of the queue. In a single batch, callers move as a convoy, and we, the wire and the broker work in turn.
+const SHARES = 4;
+const MIN_SHARE = 16;
 
 /** Batches what is sent in one turn of the event loop, and retries it in order. */
 export class SendQueue {
@@ -52,6 +55,20 @@ export class SendQueue {
     return this.admit({ message, bytes }, onDone, true);
   }
 
+  /** For a message that may pass others of its session, and so need not wait for their transfer. */
+  sendUnordered(message: WireMessage): Promise<void> {
+    return new Promise((resolve, reject) => {
+      const bytes = sizeOf(message);
+      this.checkRoomFor(bytes);
+      this.admit(
+        { message, bytes },
+        (error) => (error === undefined ? resolve() : reject(error)),
+        true,
+        false,
+      );
+    });
+  }
+
   checkRoomFor(bytes: number): void {
     if (this.closing) throw this.closedError();
     if (this.hasRoomFor(bytes)) return;
@@ -72,7 +89,7 @@ export class SendQueue {
   }
 
   /** Like `add()`, for a caller that has checked for room. */
-  admit({ message, bytes }: Sized, onDone: Parcel['onDone'], counted: boolean): Parcel {
+  admit({ message, bytes }: Sized, onDone: Parcel['onDone'], counted: boolean, inOrder = true): Parcel {
     const queuedAt = performance.now();
     const parcel = {
       message,
@@ -85,7 +102,8 @@ export class SendQueue {
       done: false,
     };
     this.count(parcel, 1);
-    this.lanes.add(laneKeyOf(message), parcel);
+    const key = laneKeyOf(message);
+    this.lanes.add(key, parcel, inOrder && key !== '');
     this.flushSoon();
     return parcel;
   }
@@ -144,10 +162,13 @@ export class SendQueue {
     const link = this.outlet.openLink;
     if (!link) return void this.openThenFlush();
 
+    let share = Math.max(MIN_SHARE, this.unfinished / SHARES);
     for (const lane of this.lanes.turns) {
       if (this.transfers >= this.maxTransfers) break;
-      const meter = new BatchMeter(link.maxBatchBytes);
+      if (share <= 0) return this.flushSoon();
+      const meter = new BatchMeter(link.maxBatchBytes, lane.ordered ? Infinity : Math.max(share, MIN_SHARE));
       const parcels = this.takeBatch(lane, link, meter);
+      share -= parcels.length;
       if (parcels.length > 0) void this.transfer(link, lane, parcels, meter.bytes);
       this.lanes.requeue(lane);
     }

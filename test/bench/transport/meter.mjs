@@ -42,8 +42,9 @@ export function meteredHandler({ handlerMs, ...settings }) {
   return { result, handle: handlerMs > 0 ? () => delay(handlerMs).then(tick) : async () => tick() };
 }
 
-/** Each caller awaits one call after another. */
-export async function callInLoops({ callers, ...settings }, call) {
+/** Each caller awaits one call after another. `primers` calls come first, 500 at a time, to get the code compiled. */
+export async function callInLoops({ callers, primers = 0, ...settings }, call) {
+  for (let made = 0; made < primers; made += 500) await Promise.all(Array.from({ length: 500 }, call));
   const { tick, result } = startMeter(settings);
   const latencies = [];
   const loop = async () => {

@@ -183,8 +183,10 @@ export const ROWS = {
     title: '64 concurrent senders',
     roundTripMs: 10,
     variants: {
-      ours: run('ours.send', { callers: 64, warmUp: 6_000, maxMs: 3_000 }),
-      ...sdk((tuning) => run('sdk.send', { callers: 64, warmUp: 6_000, maxMs: 3_000, ...tuning })),
+      ours: run('ours.send', { callers: 64, primers: 20_000, warmUp: 6_000, maxMs: 3_000 }),
+      ...sdk((tuning) =>
+        run('sdk.send', { callers: 64, primers: 20_000, warmUp: 6_000, maxMs: 3_000, ...tuning }),
+      ),
     },
     figures: [
       ...againstSdk({ atLeast: 1.5 }),
@@ -203,7 +205,7 @@ export const ROWS = {
   request1: {
     title: 'Request-reply, one caller',
     roundTripMs: 30,
-    variants: { ours: requests('ours', { callers: 1, warmUp: 15, maxMs: 3_000 }) },
+    variants: { ours: requests('ours', { callers: 1, primers: 6_000, warmUp: 15, maxMs: 3_000 }) },
     figures: [
       {
         label: 'round trips at the median',
@@ -216,7 +218,7 @@ export const ROWS = {
     title: 'Request-reply, 64 callers',
     roundTripMs: 30,
     variants: {
-      ours: requests('ours', { callers: 64, warmUp: 1_500, maxMs: 3_000 }),
+      ours: requests('ours', { callers: 64, primers: 6_000, warmUp: 500, maxMs: 3_000 }),
       ...sdk((tuning) => requests('sdk', { callers: 64, warmUp: 16, maxMs: 3_000, ...tuning })),
     },
     figures: againstSdk({ atLeast: 25 }, 'a reply session per request'),
