@@ -182,7 +182,7 @@ describe('an endpoint with sessions', () => {
     await bus.until(() => bus.links().length === 0);
     bus.advanceClock(56_000, { connections: true });
     await sendRaw(bus, 'news', ...['a', 'b', 'c'].flatMap((id) => inSession(id, 1)));
-    expect((await seen.reach(4)).slice(1).sort()).toEqual(['a0', 'b0', 'c0']);
+    expect(new Set((await seen.reach(4)).slice(1))).toEqual(new Set(['a0', 'b0', 'c0']));
     expect(logs.filter((line) => /^(warn|error)/.test(line))).toEqual([]);
   });
 });

@@ -3,7 +3,7 @@ import { connect, createServer } from 'node:net';
 
 /** Holds every chunk for half a round trip, each way. It does not delay TCP's own acknowledgements. */
 export async function startDelayProxy(port, roundTripMs) {
-  const later = (action) => setTimeout(action, roundTripMs / 2);
+  const later = (action) => setTimeout(() => action(), roundTripMs / 2);
   const forward = (from, to) => {
     from.on('data', (chunk) => later(() => to.write(chunk)));
     from.on('error', () => to.destroy());
