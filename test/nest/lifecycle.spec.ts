@@ -263,7 +263,7 @@ describe.each(flavours)('with sessions: $sessions', ({ queue, sessions }) => {
       await steps.reach(5);
 
       // What Nest does on SIGTERM: the destroy hooks come before the server's close().
-      const closing = kind === 'hybrid' ? app.close() : app.shutdown('SIGTERM');
+      const closing = kind === 'hybrid' ? app.close() : app.callDestroyHook();
       await new Promise(setImmediate);
       release.open();
       await closing;
@@ -273,6 +273,7 @@ describe.each(flavours)('with sessions: $sessions', ({ queue, sessions }) => {
         'destroyed with 0 locked',
       ]);
       expect(bus.counts(queue)).toMatchObject({ active: 3, locked: 0 });
+      await app.close();
       await bus.until(() => bus.connectionCount === 0);
     },
   );

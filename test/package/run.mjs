@@ -1,24 +1,32 @@
 // Installs the package as users would, outside the checkout, and runs an app on it. Needs a built dist/.
 import assert from 'node:assert/strict';
-import { execFileSync } from 'node:child_process';
+import { spawn } from 'node:child_process';
+import { once } from 'node:events';
 import { cpSync, mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
+import { text } from 'node:stream/consumers';
 
 const root = resolve(import.meta.dirname, '../..');
 const scratch = mkdtempSync(join(tmpdir(), 'nestjs-servicebus-'));
 process.on('exit', () => rmSync(scratch, { recursive: true, force: true }));
 
-function run(cwd, command, args, options) {
-  return execFileSync(command, args, {
-    cwd,
-    encoding: 'utf8',
-    stdio: ['ignore', 'pipe', 'inherit'],
-    ...options,
-  });
+/** Resolves to what the command printed, unless that is shown. */
+async function run(cwd, command, args, options) {
+  const child = spawn(command, args, { cwd, stdio: ['ignore', 'pipe', 'inherit'], ...options });
+  const [[code, signal], output] = await Promise.all([
+    once(child, 'exit'),
+    child.stdout && text(child.stdout),
+  ]);
+  assert.equal(
+    signal ?? code,
+    0,
+    `${command} ${args.slice(0, 2).join(' ')} failed in ${cwd}\n${output ?? ''}`,
+  );
+  return output;
 }
 
-function installApp({ name, source, nest, sdk, type, compilerOptions, more = [] }) {
+async function installApp({ name, source, nest, sdk, type, compilerOptions, more = [] }) {
   console.log(`${name}: Nest ${nest}, SDK ${sdk}, ${type}`);
   const app = join(scratch, name);
   mkdirSync(app);
@@ -39,7 +47,7 @@ function installApp({ name, source, nest, sdk, type, compilerOptions, more = [] 
 
   const nestPackages = ['common', 'core', 'microservices', ...more].map((part) => `@nestjs/${part}@${nest}`);
   const tools = [nest === 11 ? 'typescript@5' : 'typescript@6', '@types/node@20'];
-  run(app, 'npm', [
+  await run(app, 'npm', [
     'install',
     '--loglevel=error',
     source,
@@ -47,15 +55,15 @@ function installApp({ name, source, nest, sdk, type, compilerOptions, more = [] 
     ...nestPackages,
     ...tools,
   ]);
-  run(app, 'npx', ['tsc'], { stdio: 'inherit' });
+  await run(app, 'npx', ['tsc'], { stdio: 'inherit' });
   // The timeout also fails an app that does not exit by itself: the SDK's timers run for a minute.
-  assert.match(run(app, 'node', ['main.js'], { timeout: 45_000 }), /went through/);
-  assert.match(run(app, 'npx', ['nestjs-servicebus', '--help']), /dead-letters/);
+  assert.match(await run(app, 'node', ['main.js'], { timeout: 45_000 }), /went through/);
+  assert.match(await run(app, 'npx', ['nestjs-servicebus', '--help']), /dead-letters/);
   return app;
 }
 
 const [{ filename }] = JSON.parse(
-  run(root, 'npm', [
+  await run(root, 'npm', [
     'pack',
     '--json',
     '--ignore-scripts',
@@ -65,13 +73,14 @@ const [{ filename }] = JSON.parse(
   ]),
 );
 const tarball = join(scratch, filename);
-run(root, 'npx', ['publint', '--strict', tarball], { stdio: 'inherit' });
-run(root, 'npx', ['attw', '--format', 'ascii', '--no-summary', tarball], { stdio: 'inherit' });
+await run(root, 'npx', ['publint', '--strict', tarball], { stdio: 'inherit' });
+await run(root, 'npx', ['attw', '--format', 'ascii', '--no-summary', tarball], { stdio: 'inherit' });
 
 const modern = { nest: 12, sdk: '7.10.0', type: 'module', compilerOptions: { module: 'nodenext' } };
-installApp({ ...modern, name: 'tarball-esm', source: tarball });
-installApp({ ...modern, name: 'git-url', source: `git+file://${root}` });
-const older = installApp({
+// It builds the package, which is slow, so it goes on beside the rest.
+const fromGit = installApp({ ...modern, name: 'git-url', source: `git+file://${root}` });
+await installApp({ ...modern, name: 'tarball-esm', source: tarball });
+const older = await installApp({
   name: 'tarball-commonjs',
   source: tarball,
   nest: 11,
@@ -81,7 +90,10 @@ const older = installApp({
   more: ['platform-express'],
 });
 
-const loaded = run(older, 'node', ['-p', "require('nestjs-servicebus'), Object.keys(require.cache).join()"]);
+const loaded = await run(older, 'node', [
+  '-p',
+  "require('nestjs-servicebus'), Object.keys(require.cache).join()",
+]);
 assert.doesNotMatch(loaded, /nestjs-servicebus\/dist\/cjs\/(emulator|outbox|terminus|testing|cli)\//);
 
 console.log('The tests of the server and the client, on Nest 11 and SDK 7.9.5');
@@ -92,10 +104,10 @@ const moduleNameMapper = {
   '^(@nestjs/(?:common|core|microservices)|@azure/service-bus|rxjs|reflect-metadata|class-validator|class-transformer)$':
     installed('$1'),
 };
-run(older, 'npm', ['install', '--loglevel=error', 'class-validator', 'class-transformer']);
+await run(older, 'npm', ['install', '--loglevel=error', 'class-validator', 'class-transformer']);
 const config = JSON.stringify({ ...jestConfig, rootDir: root, moduleNameMapper });
 assert.match(readFileSync(installed('@nestjs/core/package.json'), 'utf8'), /"version": "11\./);
-run(
+await run(
   root,
   'npm',
   [
@@ -108,3 +120,4 @@ run(
   ],
   { stdio: 'inherit' },
 );
+await fromGit;
