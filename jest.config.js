@@ -7,6 +7,8 @@ export default {
     '<rootDir>/test/(interop|conformance|bench)/',
     '<rootDir>/test/outbox/postgres/',
   ],
+  // Much of a test's time is spent waiting, so no core is left spare.
+  maxWorkers: '100%',
   testTimeout: 30_000,
   extensionsToTreatAsEsm: ['.ts'],
   transform: { '\\.ts$': ['ts-jest', { useESM: true }] },

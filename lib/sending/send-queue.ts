@@ -162,13 +162,14 @@ export class SendQueue {
     const link = this.outlet.openLink;
     if (!link) return void this.openThenFlush();
 
-    let share = Math.max(MIN_SHARE, this.unfinished / SHARES);
+    const share = Math.max(MIN_SHARE, this.unfinished / SHARES);
+    let taken = 0;
     for (const lane of this.lanes.turns) {
       if (this.transfers >= this.maxTransfers) break;
-      if (share <= 0) return this.flushSoon();
-      const meter = new BatchMeter(link.maxBatchBytes, lane.ordered ? Infinity : Math.max(share, MIN_SHARE));
+      if (taken >= share) return this.flushSoon();
+      const meter = new BatchMeter(link.maxBatchBytes, lane.ordered ? Infinity : share);
       const parcels = this.takeBatch(lane, link, meter);
-      share -= parcels.length;
+      taken += parcels.length;
       if (parcels.length > 0) void this.transfer(link, lane, parcels, meter.bytes);
       this.lanes.requeue(lane);
     }

@@ -1,4 +1,5 @@
 import { Socket } from 'node:net';
+import { setTimeout as delay } from 'node:timers/promises';
 import { ServiceBusClient } from '@azure/service-bus';
 import { jest } from '@jest/globals';
 import { ServiceBusClient as OlderClient } from 'service-bus-7.9';
@@ -29,6 +30,8 @@ describe.each([
     });
     const connection = new Client(bus.connectionStringFor(key), { retryOptions: { maxRetries: 0 } });
     cleanUp(() => connection.close());
+    // A clean close would leave the timer of the SDK's wait for a session running.
+    cleanUp(() => (bus.faults.dropConnections(), delay(20)));
     return { bus, connection };
   }
 
