@@ -54,7 +54,8 @@ describe.each([
     const { bus, connection } = await setUp();
     const release = gate();
     await sendRaw(bus, 'work', ...events('e', 400));
-    const controllers = [onEvent('e', (n) => n >= 100 && release)];
+    const slow = new Journal();
+    const controllers = [onEvent('e', (n) => n >= 100 && slow.push(n) && release)];
     const { server } = await startApp(
       bus,
       { connection, queue: 'work', autoStart: false, maxConcurrentCalls: 2 },
@@ -62,6 +63,7 @@ describe.each([
     );
     expect(bus.counts('work').locked).toBe(0);
     server.resume();
+    await slow.reach(2);
     await bus.until(() => bus.messages('work').length === 300 && bus.counts('work').locked > 2);
     await server.pause();
     await bus.until(() => bus.counts('work').locked === 2);
