@@ -288,6 +288,16 @@ describe('traces', () => {
     ]);
   });
 
+  it('show the failure of a request whose id is already waiting', async () => {
+    const { bus } = await start([onRequest('r', () => 1)], { autoStart: false });
+    const client = startClient(bus, { queue: 'q' });
+    const record = new ServiceBusRecordBuilder(1).setOptions({ messageId: 'same' }).build();
+    const first = client.send('r', record).subscribe();
+    await expect(lastValueFrom(client.send('r', record))).rejects.toThrow('already waiting');
+    expect(spans.map(({ attributes }) => attributes['error.type'])).toEqual(['InvalidMessageError']);
+    first.unsubscribe();
+  });
+
   it('pass through the outbox, whose send is inside the trace of one message and linked to those of several', async () => {
     const { app } = await start([onEvent('e', (n) => inSpan(`work ${n}`, () => {}))], {}, [
       OutboxModule.forRoot({ store: memoryStore(), relay: false }),
