@@ -83,7 +83,7 @@ export class Requester {
       const call: Call = new Call(request, this.replyQueue.name, onReply, () => this.timeOut(call), span);
       const id = call.message.messageId;
       if (!this.calls.has(id)) return call;
-      call.end();
+      clearTimeout(call.timeout);
       throw new InvalidMessageError(`A request with the messageId ${JSON.stringify(id)} is already waiting.`);
     } catch (error) {
       span?.fail(error);
