@@ -4,7 +4,7 @@ import { toAmqp } from './amqp/writer.js';
 import { bytesOf } from './decode.js';
 import { MAX_HEADER_BYTES, headerSizeOf } from './limits.js';
 import {
-  PARKING_PROPERTIES,
+  DELIVERY_PROPERTIES,
   Property,
   originalIdOf,
   type ReceivedMessage,
@@ -14,10 +14,7 @@ import {
 export const STALE_PROPERTIES: string[] = [
   'DeadLetterReason',
   'DeadLetterErrorDescription',
-  Property.attempt,
-  Property.lastError,
-  Property.explainedDeliveries,
-  ...PARKING_PROPERTIES,
+  ...DELIVERY_PROPERTIES,
 ];
 
 const COMPACT_ID_BYTES = 12;

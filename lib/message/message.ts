@@ -90,6 +90,14 @@ export const PARKING_PROPERTIES: readonly string[] = [
   Property.parkedDescription,
 ];
 
+/** What retries and parking note on a message. None of it applies to a new message that is made from that one. */
+export const DELIVERY_PROPERTIES = [
+  Property.attempt,
+  Property.lastError,
+  Property.explainedDeliveries,
+  ...PARKING_PROPERTIES,
+];
+
 /** Returns the id that the first sender gave the message, even if this is a copy of it. */
 export function originalIdOf(message: ReceivedMessage): string {
   const id = message.applicationProperties?.[Property.originalId] ?? message.messageId;

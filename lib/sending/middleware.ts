@@ -2,18 +2,24 @@ import { AsyncResource } from 'node:async_hooks';
 import { AbortWatch } from '../common/abort-watch.js';
 import { checkHeaderSize } from '../message/limits.js';
 import type { WireMessage } from '../message/message.js';
-import { traceStamping, type SendSpan } from '../telemetry/send-tracing.js';
+import { ObservedCall, type CallObserver, type OutgoingCall, type TransferObserver } from './observers.js';
 
 /**
- * A feature that changes messages on their way out. Each stage returns a changed copy of the message, with the same
- * id, session and partition key. A stage that throws fails only that message, and is not tried again.
+ * A feature that watches or changes messages on their way out. A stage that changes one returns a copy, with the same
+ * id, session and partition key. If it throws, only that message fails, and the stage is not tried again.
  */
 export interface OutgoingMiddleware {
+  /** Runs once for each sender. What it returns is called as each call starts, in the caller's async context. */
+  observeCalls?(entityPath: string): (call: OutgoingCall) => CallObserver | undefined;
   /** Runs synchronously once the message is encoded, in the async context of the code that sent it. */
-  atCall?(message: WireMessage, call: OutgoingCall): WireMessage;
+  atCall?: CallStage;
   /** Runs before the transfer and its size check. Later messages of the same session wait for it. */
   transform?: Transform;
+  /** Runs once for each send queue. The path of a reply queue is left out, because a remote caller chose it. */
+  observeTransfers?(entityPath: string | undefined): TransferObserver | undefined;
 }
+
+export type CallStage = (message: WireMessage, destination: { entityPath: string }) => WireMessage;
 
 export interface Transform {
   /** It may be asked several times about one message, so it must have no side effects. */
@@ -27,40 +33,51 @@ export interface Transform {
   run(message: WireMessage, destination: Destination, signal: AbortSignal): Promise<WireMessage>;
 }
 
-export interface OutgoingCall {
-  entityPath: string;
-  span?: SendSpan;
-}
-
 export interface Destination {
   entityPath: string;
   /** The size limit of the entity. It is unknown until a link to the entity has been open. */
   maxBytes?: number;
 }
 
-export type CallStage = (message: WireMessage, call: OutgoingCall) => WireMessage;
-
 /** Runs a list of outgoing middleware. The list is `#private` because middleware may hold credentials. */
 export class OutgoingPipeline {
-  // Tracing stays last, so that it can leave out a trace for which the header has no room.
-  readonly #middleware: OutgoingMiddleware[] = [traceStamping];
+  readonly #middleware: OutgoingMiddleware[] = [];
+  readonly #callStages: CallStage[] = [];
   readonly #transforms: Transform[] = [];
   readonly #aborts = new AbortWatch();
 
   use(middleware: OutgoingMiddleware): void {
-    this.#middleware.splice(-1, 0, middleware);
+    this.#middleware.push(middleware);
+    if (middleware.atCall) this.#callStages.push(middleware.atCall);
     if (middleware.transform) this.#transforms.push(middleware.transform);
   }
 
-  readonly atCall: CallStage = (message, call) => {
-    for (const middleware of this.#middleware) message = middleware.atCall?.(message, call) ?? message;
-    if (this.#middleware.length > 1) checkHeaderSize(message);
+  /** Returns a pipeline without the stages that change messages. */
+  observersOnly(): OutgoingPipeline {
+    const pipeline = new OutgoingPipeline();
+    pipeline.#middleware.push(...this.#middleware);
+    return pipeline;
+  }
+
+  observeCalls(entityPath: string): (call: OutgoingCall) => ObservedCall {
+    const starters = this.#middleware.flatMap((each) => each.observeCalls?.(entityPath) ?? []);
+    return (call) =>
+      new ObservedCall(starters.map((start) => start(call)).filter((each) => each !== undefined));
+  }
+
+  observeTransfers(entityPath: string | undefined): TransferObserver[] {
+    return this.#middleware.flatMap((each) => each.observeTransfers?.(entityPath) ?? []);
+  }
+
+  readonly atCall: CallStage = (message, destination) => {
+    for (const stage of this.#callStages) message = stage(message, destination);
+    if (this.#callStages.length > 0) checkHeaderSize(message);
     return message;
   };
 
   /** Gives `atCall` the current async context, for a message that is only put together later. */
   bindToCaller(): CallStage {
-    return this.#middleware.length > 1 ? AsyncResource.bind(this.atCall) : this.atCall;
+    return this.#callStages.length > 0 ? AsyncResource.bind(this.atCall) : this.atCall;
   }
 
   get hasTransforms(): boolean {

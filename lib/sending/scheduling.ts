@@ -26,10 +26,12 @@ export async function schedule(
   queue: SendQueue,
   pipeline: OutgoingPipeline,
   message: WireMessage,
-  at: Date,
+  time: Date,
   signal?: AbortSignal,
 ): Promise<ScheduleTicket> {
-  if (!isValidDate(at)) throw new InvalidMessageError('The time of a schedule must be a valid Date.');
+  if (!isValidDate(time)) throw new InvalidMessageError('The time of a schedule must be a valid Date.');
+  // The caller may go on to change its Date.
+  const at = new Date(time);
   let mayHaveArrived = false;
   const [sequenceNumber] = await queue.include(sizeOf(message), async () => {
     if (pipeline.hasTransforms) {
@@ -41,9 +43,7 @@ export async function schedule(
     const bytes = sizeOf(message);
     return retryOverLink(queue, signal, (link) => {
       if (exceeds(message, bytes, link.maxMessageBytes)) throw link.tooLarge(bytes);
-      const scheduling = link.schedule([message], at, bytes);
-      queue.metrics?.measure('schedule', 1, scheduling);
-      return scheduling.catch((error) => {
+      return queue.observed('schedule', 1, link.schedule([message], at, bytes)).catch((error) => {
         mayHaveArrived ||= isTransient(error) && !isBusy(error);
         throw isAboutSize(error) ? link.tooLarge(bytes, error) : error;
       });

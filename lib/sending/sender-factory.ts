@@ -1,8 +1,6 @@
 import { ClosedError } from '../common/errors.js';
 import type { Connection } from '../connection/connection.js';
-import { SendMetrics } from '../telemetry/send-metrics.js';
-import { SendTracing } from '../telemetry/send-tracing.js';
-import type { OutgoingPipeline } from './middleware.js';
+import { OutgoingPipeline } from './middleware.js';
 import { destinationOf, sendQueueSchema, type DestinationOptions } from './options.js';
 import { SendLinkHolder } from './queue/link-holder.js';
 import { SendQueue } from './queue/send-queue.js';
@@ -16,15 +14,18 @@ export class SenderFactory {
   private readonly made = new WeakSet<Sender>();
   private closed = false;
 
-  constructor(private readonly connection: Connection) {}
+  constructor(
+    private readonly connection: Connection,
+    private readonly pipeline = new OutgoingPipeline(),
+  ) {}
 
   /** The entities for which a send is under way. */
   get busyPaths(): string[] {
     return [...this.queues.values()].filter(({ isIdle }) => !isIdle).map(({ link }) => link.entityPath);
   }
 
-  /** A sender without a pipeline passes no middleware but tracing, which is right for copies of received messages. */
-  create(options: DestinationOptions, pipeline?: OutgoingPipeline): Sender {
+  /** Copies of received messages must stay exact, so the middleware only watches a sender that is `forCopies`. */
+  create(options: DestinationOptions, { forCopies = false } = {}): Sender {
     if (this.closed) throw new ClosedError('The Service Bus connection is closed.');
     const path = destinationOf(options);
     const link =
@@ -33,15 +34,10 @@ export class SenderFactory {
 
     const settings = sendQueueSchema.parse(options);
     const key = JSON.stringify([link.entityPath, settings]);
-    const queue =
-      this.queues.get(key) ?? new SendQueue(link, SendMetrics.of(this.connection.host, path), settings);
+    const queue = this.queues.get(key) ?? new SendQueue(link, this.pipeline.observeTransfers(path), settings);
     this.queues.set(key, queue);
-    const sender = new Sender(
-      queue,
-      pipeline,
-      options.serializer,
-      new SendTracing(this.connection.host, path),
-    );
+    const pipeline = forCopies ? this.pipeline.observersOnly() : this.pipeline;
+    const sender = new Sender(queue, pipeline, options.serializer);
     this.made.add(sender);
     return sender;
   }

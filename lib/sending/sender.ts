@@ -1,16 +1,15 @@
-import { isDate } from 'node:util/types';
 import { AbortWatch } from '../common/abort-watch.js';
 import { InvalidMessageError } from '../common/errors.js';
 import { encodeMessage } from '../message/encode.js';
 import { dropStaleLargeBodyProperties } from '../message/large-body.js';
 import { sizeOf } from '../message/limits.js';
-import { PARKING_PROPERTIES, Property } from '../message/message.js';
+import { DELIVERY_PROPERTIES, Property } from '../message/message.js';
 import type { MessageSerializer, OutgoingMessage, WireMessage } from '../message/message.js';
-import { withSpan, type SendSpan, type SendTracing } from '../telemetry/send-tracing.js';
 import { BulkSend } from './bulk-send.js';
 import { OutgoingPipeline, type Destination } from './middleware.js';
+import type { ObservedCall, OutgoingCall } from './observers.js';
 import { exceeds } from './queue/batch.js';
-import { QueuedMessage, type QueueOptions } from './queue/queued-message.js';
+import { QueuedMessage, type BeforeTransfer, type QueueOptions } from './queue/queued-message.js';
 import type { SendQueue } from './queue/send-queue.js';
 import { cancelScheduled, retryOverLink, schedule, type ScheduleTicket } from './scheduling.js';
 
@@ -20,13 +19,7 @@ export interface SendOptions {
 }
 
 // These describe a received message. If a handler forwarded them, different messages would share one inbox key.
-const RETRY_PROPERTIES = [
-  Property.originalId,
-  Property.attempt,
-  Property.lastError,
-  Property.explainedDeliveries,
-  ...PARKING_PROPERTIES,
-];
+const RETRY_PROPERTIES = [Property.originalId, ...DELIVERY_PROPERTIES];
 
 type Several<Message> = Message | Iterable<Message> | AsyncIterable<Message>;
 
@@ -35,6 +28,8 @@ export class Sender {
   // The queue is `#private`, so that printing a service that holds a sender prints no key.
   readonly #queue: SendQueue;
   private readonly aborts = new AbortWatch();
+  /** @internal Tells the middleware that a call has started. */
+  readonly startCall: (call: OutgoingCall) => ObservedCall;
 
   /** @internal */
   constructor(
@@ -43,10 +38,9 @@ export class Sender {
     readonly pipeline = new OutgoingPipeline(),
     /** @internal */
     readonly serializer?: MessageSerializer,
-    /** @internal */
-    readonly tracing?: SendTracing,
   ) {
     this.#queue = queue;
+    this.startCall = pipeline.observeCalls(this.entityPath);
   }
 
   get entityPath(): string {
@@ -67,26 +61,20 @@ export class Sender {
    * Resolves when the broker has accepted everything. Messages of one session keep their call order.
    * An array is checked whole before any of it is sent; an async iterable is read as fast as it is sent.
    */
-  async send(
+  send(
     messages: OutgoingMessage | Iterable<OutgoingMessage> | AsyncIterable<OutgoingMessage>,
     options?: SendOptions,
   ): Promise<void> {
-    const span = this.tracing?.start('send');
-    return withSpan(span, () => this.enqueue(this.prepareAll(messages, span), options));
+    return this.runCall({ operation: 'send' }, (call) =>
+      this.enqueue(this.prepareAll(messages, call), options),
+    );
   }
 
   /** Makes the message appear at that time. To send many without tickets, set `scheduledEnqueueTimeUtc`. */
-  async schedule(message: OutgoingMessage, at: Date, options?: SendOptions): Promise<ScheduleTicket> {
-    const span = this.tracing?.start('schedule');
-    return withSpan(span, () =>
+  schedule(message: OutgoingMessage, at: Date, options?: SendOptions): Promise<ScheduleTicket> {
+    return this.runCall({ operation: 'schedule' }, (call) =>
       this.aborts.race(options?.abortSignal, (signal) =>
-        schedule(
-          this.#queue,
-          this.pipeline,
-          this.prepare(message, span),
-          isDate(at) ? new Date(at) : at,
-          signal,
-        ),
+        schedule(this.#queue, this.pipeline, this.prepare(message, call), at, signal),
       ),
     );
   }
@@ -104,14 +92,14 @@ export class Sender {
 
   /** Checks and serializes a message now, with the current trace. It throws what `send()` would reject with. */
   encode(message: OutgoingMessage): WireMessage {
-    const span = this.tracing?.start('create');
+    const call = this.startCall({ operation: 'create' });
     try {
-      return this.prepare(message, span);
+      return this.prepare(message, call);
     } catch (error) {
-      span?.fail(error);
+      call.fail(error);
       throw error;
     } finally {
-      span?.end();
+      call.end();
     }
   }
 
@@ -132,22 +120,38 @@ export class Sender {
     return encoded;
   }
 
-  /** @internal Encodes a message, and runs the synchronous stage of the middleware. */
-  prepare(message: OutgoingMessage, span: SendSpan | undefined): WireMessage {
-    return this.atCall(this.serialize(message), span);
-  }
-
-  /** @internal Runs the synchronous stage of the middleware. */
-  atCall(message: WireMessage, span?: SendSpan): WireMessage {
-    return this.pipeline.atCall(message, { entityPath: this.entityPath, span });
+  /** @internal Like `send`, for one message that may have to wait in the queue. */
+  sendWhenReady(message: OutgoingMessage, beforeTransfer: BeforeTransfer): Promise<void> {
+    return this.runCall({ operation: 'send' }, (call) =>
+      this.enqueue(this.prepare(message, call), undefined, { beforeTransfer }),
+    );
   }
 
   /** @internal Sends what `encode()` returned. The messages are not copied, and must not be changed. */
-  sendEncoded(messages: Several<WireMessage>, options?: SendOptions): Promise<void> {
-    return withSpan(this.tracing?.startForward(messages), () => this.enqueue(messages, options));
+  sendEncoded(messages: WireMessage | WireMessage[], options?: SendOptions): Promise<void> {
+    return this.runCall(
+      { operation: 'forward', messages: Array.isArray(messages) ? messages : [messages] },
+      () => this.enqueue(messages, options),
+    );
   }
 
-  /** @internal Sends without a span of its own. `queueOptions` apply only to a single message. */
+  /** @internal Runs the work as one call, whose start and end the middleware sees. */
+  async runCall<Result>(
+    outgoing: OutgoingCall,
+    work: (call: ObservedCall) => Promise<Result>,
+  ): Promise<Result> {
+    const call = this.startCall(outgoing);
+    try {
+      return await work(call);
+    } catch (error) {
+      call.fail(error);
+      throw error;
+    } finally {
+      call.end();
+    }
+  }
+
+  /** @internal Sends without starting a call. `queueOptions` apply only to a single message. */
   enqueue(
     messages: Several<WireMessage>,
     { abortSignal }: SendOptions = {},
@@ -175,27 +179,31 @@ export class Sender {
     });
   }
 
-  private prepareAll(messages: Several<OutgoingMessage>, span?: SendSpan): Several<WireMessage> {
+  private prepare(message: OutgoingMessage, call: ObservedCall): WireMessage {
+    return call.stamp(this.pipeline.atCall(this.serialize(message), this.destination));
+  }
+
+  private prepareAll(messages: Several<OutgoingMessage>, call: ObservedCall): Several<WireMessage> {
     if (typeof messages === 'object' && messages !== null) {
-      if (Symbol.asyncIterator in messages) return this.prepareEach(messages, span);
+      if (Symbol.asyncIterator in messages) return this.prepareEach(messages, call);
       if (Symbol.iterator in messages) {
-        return Array.from(messages, (message, index) => this.prepareAt(message, index, span));
+        return Array.from(messages, (message, index) => this.prepareAt(message, index, call));
       }
     }
-    return this.prepare(messages, span);
+    return this.prepare(messages, call);
   }
 
   private async *prepareEach(
     messages: AsyncIterable<OutgoingMessage>,
-    span?: SendSpan,
+    call: ObservedCall,
   ): AsyncIterable<WireMessage> {
     let index = 0;
-    for await (const message of messages) yield this.prepareAt(message, index++, span);
+    for await (const message of messages) yield this.prepareAt(message, index++, call);
   }
 
-  private prepareAt(message: OutgoingMessage, index: number, span?: SendSpan): WireMessage {
+  private prepareAt(message: OutgoingMessage, index: number, call: ObservedCall): WireMessage {
     try {
-      return this.prepare(message, span);
+      return this.prepare(message, call);
     } catch (error) {
       if (error instanceof InvalidMessageError) error.message = `Message ${index}: ${error.message}`;
       throw error;

@@ -7,9 +7,6 @@ export const SCOPE = 'nestjs-servicebus';
 /** The conventions' value for whatever is not among the known ones. */
 export const OTHER = '_OTHER';
 
-/** The buckets that the conventions advise for a duration in seconds. OpenTelemetry's default ones are made for milliseconds. */
-export const SECONDS = [0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1, 2.5, 5, 7.5, 10];
-
 /** OpenTelemetry's messaging conventions, and our own under a prefix. */
 export const Attribute = {
   operationName: 'messaging.operation.name',

@@ -1,11 +1,12 @@
-import type { Attributes, BatchObservableResult, Counter, Histogram, Meter } from '@opentelemetry/api';
+import type { Attributes, Counter, Histogram, Meter } from '@opentelemetry/api';
 import type { BrokerClock } from '../connection/broker-clock.js';
 import type { Delivery } from '../processing/delivery.js';
-import type { EndpointActivity } from '../processing/endpoint.js';
+import type { Endpoint, EndpointActivity } from '../processing/endpoint.js';
 import type { HandlerResult } from '../processing/handler-result.js';
 import type { Middleware } from '../processing/middleware.js';
 import type { Outcome } from '../processing/settling/retry-policy.js';
-import { Attribute, OTHER, SECONDS, errorTypeOf } from './conventions.js';
+import { Attribute, OTHER, errorTypeOf } from './conventions.js';
+import { durationHistogram, observeGauges } from './instruments.js';
 
 const WAITING_SECONDS = [0.01, 0.05, 0.1, 0.5, 1, 5, 10, 30, 60, 300, 900, 3_600, 21_600, 86_400];
 const MAX_ERROR_TYPES = 32;
@@ -16,11 +17,12 @@ export interface MeteredEndpoint {
   declaredPatternOf: (pattern: string | undefined) => string | undefined;
   clock: BrokerClock;
   activity(): EndpointActivity;
+  /** It is absent without sessions. It is a function, because the metrics are set up before their endpoint exists. */
+  meteredSessions?(): Pick<Endpoint, 'sessionSlots' | 'parking'>;
 }
 
 /** The metrics of one endpoint. Every label has a bounded set of values. */
 export class EndpointMetrics {
-  readonly stop: () => void;
   private readonly duration: Histogram;
   private readonly timeInQueue: Histogram;
   private readonly consumed: Counter;
@@ -30,17 +32,19 @@ export class EndpointMetrics {
   constructor(
     meter: Meter,
     private readonly endpoint: MeteredEndpoint,
+    closed: AbortSignal,
   ) {
-    this.duration = meter.createHistogram('messaging.process.duration', {
-      description: 'How long an attempt at a message took.',
-      unit: 's',
-      advice: { explicitBucketBoundaries: SECONDS },
-    });
-    this.timeInQueue = meter.createHistogram('nestjs_servicebus.queue.duration', {
-      description: 'How long a message waited for its first attempt.',
-      unit: 's',
-      advice: { explicitBucketBoundaries: WAITING_SECONDS },
-    });
+    this.duration = durationHistogram(
+      meter,
+      'messaging.process.duration',
+      'How long an attempt at a message took.',
+    );
+    this.timeInQueue = durationHistogram(
+      meter,
+      'nestjs_servicebus.queue.duration',
+      'How long a message waited for its first attempt.',
+      WAITING_SECONDS,
+    );
     this.consumed = meter.createCounter('messaging.client.consumed.messages', {
       description: 'Attempts at messages, by outcome.',
       unit: '{message}',
@@ -50,7 +54,8 @@ export class EndpointMetrics {
       unit: '{reconnect}',
     });
     this.reconnects.add(0, endpoint.attributes);
-    this.stop = observe(meter, endpoint);
+    closed.addEventListener('abort', observeActivity(meter, endpoint));
+    if (endpoint.meteredSessions) closed.addEventListener('abort', observeSessions(meter, endpoint));
   }
 
   readonly aroundDelivery: Middleware<Delivery> = async (delivery, next) => {
@@ -80,10 +85,7 @@ export class EndpointMetrics {
 
   private labelsOf({ pattern }: Delivery): Attributes {
     const { attributes, declaredPatternOf } = this.endpoint;
-    return {
-      ...attributes,
-      [Attribute.pattern]: declaredPatternOf(pattern) ?? OTHER,
-    };
+    return { ...attributes, [Attribute.pattern]: declaredPatternOf(pattern) ?? OTHER };
   }
 
   private bounded(errorType: string): string {
@@ -92,26 +94,40 @@ export class EndpointMetrics {
   }
 }
 
-function observe(meter: Meter, endpoint: MeteredEndpoint): () => void {
+function observeActivity(meter: Meter, endpoint: MeteredEndpoint): () => void {
   const { attributes } = endpoint;
-  const inFlight = meter.createObservableGauge('nestjs_servicebus.in_flight', {
-    description: 'Messages in a handler, or in a retry delay under lock.',
-    unit: '{message}',
-  });
-  const outage = meter.createObservableGauge('nestjs_servicebus.outage', {
-    description: '1 while the endpoint cannot receive, else 0.',
-  });
-  const breakers = meter.createObservableGauge('nestjs_servicebus.open_breakers', {
-    description: 'Patterns whose breaker is open.',
-    unit: '{pattern}',
-  });
-  const read = (result: BatchObservableResult): void => {
-    const { state, running, waiting, openBreakers } = endpoint.activity();
-    result.observe(inFlight, running, { ...attributes, [Attribute.state]: 'running' });
-    result.observe(inFlight, waiting, { ...attributes, [Attribute.state]: 'waiting' });
-    result.observe(outage, Number(state === 'reconnecting'), attributes);
-    result.observe(breakers, openBreakers, attributes);
-  };
-  meter.addBatchObservableCallback(read, [inFlight, outage, breakers]);
-  return () => meter.removeBatchObservableCallback(read, [inFlight, outage, breakers]);
+  return observeGauges(
+    meter,
+    {
+      in_flight: ['Messages in a handler, or in a retry delay under lock.', '{message}'],
+      outage: ['1 while the endpoint cannot receive, else 0.'],
+      open_breakers: ['Patterns whose breaker is open.', '{pattern}'],
+    },
+    (report) => {
+      const { state, running, waiting, openBreakers } = endpoint.activity();
+      report('in_flight', running, { ...attributes, [Attribute.state]: 'running' });
+      report('in_flight', waiting, { ...attributes, [Attribute.state]: 'waiting' });
+      report('outage', Number(state === 'reconnecting'), attributes);
+      report('open_breakers', openBreakers, attributes);
+    },
+  );
+}
+
+function observeSessions(meter: Meter, endpoint: MeteredEndpoint): () => void {
+  const { attributes } = endpoint;
+  return observeGauges(
+    meter,
+    {
+      'session_slots.used': ['Sessions that this replica works on, averaged over ten seconds.', '{session}'],
+      'session_slots.limit': ['Sessions that this replica can work on at once.', '{session}'],
+      parked_sessions: ['Parked sessions of the whole queue or subscription.', '{session}'],
+    },
+    async (report) => {
+      const { sessionSlots, parking } = endpoint.meteredSessions?.() ?? {};
+      if (!sessionSlots) return;
+      report('session_slots.used', sessionSlots.average, attributes);
+      report('session_slots.limit', sessionSlots.limit, attributes);
+      if (parking) report('parked_sessions', await parking.count.read(), attributes);
+    },
+  );
 }

@@ -1,20 +1,17 @@
-import { createNoopMeter, metrics } from '@opentelemetry/api';
 import type { Connection } from '../connection/connection.js';
 import type { SourceAddress } from '../connection/entity.js';
 import type { Delivery } from '../processing/delivery.js';
 import type { Middleware } from '../processing/middleware.js';
 import { batchTracing, type BatchTracing } from './batch-tracing.js';
-import { Attribute, SCOPE, destinationAttributes } from './conventions.js';
+import { Attribute, destinationAttributes } from './conventions.js';
 import { EndpointMetrics, type MeteredEndpoint } from './endpoint-metrics.js';
-import { observeSessions, type MeteredSessions } from './session-metrics.js';
-import { tracing } from './process-tracing.js';
+import { registeredMeter } from './instruments.js';
+import { processTracing } from './process-tracing.js';
 
-export interface ObservedEndpoint extends Pick<MeteredEndpoint, 'declaredPatternOf' | 'activity'> {
+export interface ObservedEndpoint extends Omit<MeteredEndpoint, 'attributes' | 'clock'> {
   name: string;
   address: SourceAddress;
   broadcast: boolean;
-  /** Absent without sessions. */
-  meteredSessions?: MeteredSessions;
 }
 
 export interface EndpointTelemetry {
@@ -38,13 +35,11 @@ export function endpointTelemetry(
     [Attribute.operationType]: 'process',
     [Attribute.endpoint]: name,
   };
-  const spans = { aroundDelivery: tracing(address.entity, attributes) };
-  const batches = batchTracing(address.entity, attributes);
-  const meter = metrics.getMeter(SCOPE);
-  if (meter === createNoopMeter()) return { middleware: [spans], batchTracing: batches };
-  const endpointMetrics = new EndpointMetrics(meter, { ...endpoint, clock, attributes });
-  closed.addEventListener('abort', endpointMetrics.stop);
-  if (endpoint.meteredSessions)
-    closed.addEventListener('abort', observeSessions(meter, attributes, endpoint.meteredSessions));
-  return { middleware: [spans, endpointMetrics], batchTracing: batches, metrics: endpointMetrics };
+  const meter = registeredMeter();
+  const metrics = meter && new EndpointMetrics(meter, { ...endpoint, clock, attributes }, closed);
+  return {
+    middleware: [{ aroundDelivery: processTracing(address.entity, attributes) }, metrics ?? {}],
+    batchTracing: batchTracing(address.entity, attributes),
+    metrics,
+  };
 }

@@ -1,30 +1,23 @@
-import { metrics, type BatchObservableResult } from '@opentelemetry/api';
+import { metrics } from '@opentelemetry/api';
 import { SCOPE } from './conventions.js';
+import { observeGauges } from './instruments.js';
 
 type ReadStats = () => Promise<{ backlog: number; oldestAgeMs: number; parked: number }>;
 
 /** Reads the outbox's figures whenever OpenTelemetry collects metrics. Returns the function that stops that. */
 export function observeOutbox(readStats: ReadStats): () => void {
-  const meter = metrics.getMeter(SCOPE);
-  const backlog = meter.createObservableGauge('nestjs_servicebus.outbox.backlog', {
-    description: 'Messages that wait in the outbox.',
-    unit: '{message}',
-  });
-  const oldestAge = meter.createObservableGauge('nestjs_servicebus.outbox.oldest_age', {
-    description: 'How long the oldest message has waited in the outbox.',
-    unit: 's',
-  });
-  const parked = meter.createObservableGauge('nestjs_servicebus.outbox.parked', {
-    description: 'Messages that the relay has set aside.',
-    unit: '{message}',
-  });
-  const read = async (result: BatchObservableResult): Promise<void> => {
-    const stats = await readStats();
-    result.observe(backlog, stats.backlog);
-    result.observe(oldestAge, stats.oldestAgeMs / 1000);
-    result.observe(parked, stats.parked);
-  };
-  const gauges = [backlog, oldestAge, parked];
-  meter.addBatchObservableCallback(read, gauges);
-  return () => meter.removeBatchObservableCallback(read, gauges);
+  return observeGauges(
+    metrics.getMeter(SCOPE),
+    {
+      'outbox.backlog': ['Messages that wait in the outbox.', '{message}'],
+      'outbox.oldest_age': ['How long the oldest message has waited in the outbox.', 's'],
+      'outbox.parked': ['Messages that the relay has set aside.', '{message}'],
+    },
+    async (report) => {
+      const { backlog, oldestAgeMs, parked } = await readStats();
+      report('outbox.backlog', backlog);
+      report('outbox.oldest_age', oldestAgeMs / 1000);
+      report('outbox.parked', parked);
+    },
+  );
 }

@@ -7,7 +7,7 @@ import { Attribute, SCOPE, markFailed } from './conventions.js';
 import { contextOf } from './propagation.js';
 
 /** Gives each attempt a span in its message's trace, around decoding, Nest's pipeline, the handlers and the reply. */
-export function tracing(entity: string, attributes: Attributes): Middleware<Delivery> {
+export function processTracing(entity: string, attributes: Attributes): Middleware<Delivery> {
   const tracer = trace.getTracer(SCOPE);
   const name = `process ${entity}`;
   return (delivery, next) => {

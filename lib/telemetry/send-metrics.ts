@@ -1,49 +1,37 @@
-import { createNoopMeter, metrics } from '@opentelemetry/api';
-import type { Attributes, Counter, Histogram, Meter } from '@opentelemetry/api';
-import { Attribute, SCOPE, SECONDS, destinationAttributes, errorTypeOf } from './conventions.js';
+import type { Attributes } from '@opentelemetry/api';
+import type { OutgoingMiddleware } from '../sending/middleware.js';
+import { Attribute, destinationAttributes, errorTypeOf } from './conventions.js';
+import { durationHistogram, registeredMeter } from './instruments.js';
 
-/** The metrics of what goes out to one entity. Each attempt counts, and a batch is one operation. */
-export class SendMetrics {
-  private readonly sent: Counter;
-  private readonly duration: Histogram;
+/** Counts and times each attempt to hand messages to the broker. */
+export function sendMetrics(host: string): OutgoingMiddleware {
+  return {
+    observeTransfers(entityPath) {
+      const meter = registeredMeter();
+      if (!meter) return undefined;
+      const sent = meter.createCounter('messaging.client.sent.messages', {
+        description: 'Messages that were handed to the broker, whether or not it took them.',
+        unit: '{message}',
+      });
+      const duration = durationHistogram(
+        meter,
+        'messaging.client.operation.duration',
+        'How long the broker took to answer a send.',
+      );
+      const attributes = { ...destinationAttributes(host, entityPath), [Attribute.operationType]: 'send' };
 
-  private constructor(
-    meter: Meter,
-    private readonly attributes: Attributes,
-  ) {
-    this.sent = meter.createCounter('messaging.client.sent.messages', {
-      description: 'Messages that were handed to the broker, whether or not it took them.',
-      unit: '{message}',
-    });
-    this.duration = meter.createHistogram('messaging.client.operation.duration', {
-      description: 'How long the broker took to answer a send.',
-      unit: 's',
-      advice: { explicitBucketBoundaries: SECONDS },
-    });
-  }
-
-  /** Returns undefined without a meter provider. Leave out an entity that a remote caller chose, as labels must be bounded. */
-  static of(host: string, entity: string | undefined): SendMetrics | undefined {
-    const meter = metrics.getMeter(SCOPE);
-    return meter === createNoopMeter()
-      ? undefined
-      : new SendMetrics(meter, destinationAttributes(host, entity));
-  }
-
-  measure(operation: 'send' | 'schedule', count: number, sending: Promise<unknown>): void {
-    const startedAt = performance.now();
-    const labels = {
-      ...this.attributes,
-      [Attribute.operationName]: operation,
-      [Attribute.operationType]: 'send',
-    };
-    const record = (all: Attributes): void => {
-      this.sent.add(count, all);
-      this.duration.record((performance.now() - startedAt) / 1000, all);
-    };
-    sending.then(
-      () => record(labels),
-      (error) => record({ ...labels, [Attribute.errorType]: errorTypeOf(error) }),
-    );
-  }
+      return (operation, messageCount, answer) => {
+        const startedAt = performance.now();
+        const record = (failure?: Attributes): void => {
+          const labels = { ...attributes, [Attribute.operationName]: operation, ...failure };
+          sent.add(messageCount, labels);
+          duration.record((performance.now() - startedAt) / 1000, labels);
+        };
+        answer.then(
+          () => record(),
+          (error) => record({ [Attribute.errorType]: errorTypeOf(error) }),
+        );
+      };
+    },
+  };
 }

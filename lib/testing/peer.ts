@@ -33,7 +33,7 @@ export class Peer {
   }
 
   publish(entity: string, messages: OutgoingMessage[]): Promise<void> {
-    const sender = this.namespace.senders.create({ queue: entity }, this.namespace.outgoing);
+    const sender = this.namespace.senders.create({ queue: entity });
     const encoded = messages.map((message) => sender.encode(message));
     const ids = encoded.map(({ messageId }) => messageId);
     return this.recorder.excluding(entity, ids, () => sender.sendEncoded(encoded));

@@ -6,8 +6,9 @@ import { Connection } from '../../dist/esm/connection/connection.js';
 import { encodeMessage } from '../../dist/esm/message/encode.js';
 import { Delivery } from '../../dist/esm/processing/delivery.js';
 import { compose } from '../../dist/esm/processing/middleware.js';
+import { OutgoingPipeline } from '../../dist/esm/sending/middleware.js';
 import { endpointTelemetry } from '../../dist/esm/telemetry/endpoint-telemetry.js';
-import { SendTracing, withSpan } from '../../dist/esm/telemetry/send-tracing.js';
+import { sendTracing } from '../../dist/esm/telemetry/send-tracing.js';
 
 const CALLS = 100_000;
 const ROUNDS = 7;
@@ -54,14 +55,18 @@ function receiving(applicationProperties) {
 }
 
 function sending() {
-  const tracing = new SendTracing(connection.host, 'q');
+  const pipeline = new OutgoingPipeline();
+  pipeline.use(sendTracing(connection.host));
+  const startCall = pipeline.observeCalls('q');
   const message = encodeMessage({ pattern: 'e', body: 1 });
   const transfer = async (sent) => sent;
   return overhead(
     () => transfer(message),
     () => {
-      const span = tracing.start('send');
-      return withSpan(span, () => transfer(span ? span.stamp(message) : message));
+      const call = startCall({ operation: 'send' });
+      const sending = transfer(call.stamp(message));
+      call.end();
+      return sending;
     },
   );
 }

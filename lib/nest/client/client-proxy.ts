@@ -16,7 +16,6 @@ import { oneDestination, requestShape, requestTimeout, type RequestOptions } fro
 import { Request } from '../../sending/request-reply/request.js';
 import { Requester } from '../../sending/request-reply/requester.js';
 import type { Sender } from '../../sending/sender.js';
-import { withSpan } from '../../telemetry/send-tracing.js';
 import { checkWithin, readReplies, toClientCall } from '../contracts/client-calls.js';
 import type { AnyPattern, ClientCall, UnlessContract } from '../contracts/client-calls.js';
 import { INTERNAL_ERROR } from '../handlers/failure.js';
@@ -153,7 +152,7 @@ export class ServiceBusClientProxy extends ClientProxy<ServiceBusClientEvents> {
       const replies = new Observable((observer) => this.publish(packet, this.createObserver(observer)));
       return readReplies(pattern, replies);
     } catch (error) {
-      return defer(() => withSpan(this.sender.tracing?.start('request'), () => Promise.reject(error)));
+      return defer(() => this.sender.runCall({ operation: 'request' }, () => Promise.reject(error)));
     }
   }
 
@@ -194,11 +193,7 @@ export class ServiceBusClientProxy extends ClientProxy<ServiceBusClientEvents> {
       const checking = call.whenChecked?.();
       return checking ? checkWithin(this.sendTimeoutMs, checking) : this.whenConnected();
     };
-    const span = this.sender.tracing?.start('send');
-    const sending = withSpan(span, () =>
-      this.sender.enqueue(this.sender.prepare(message, span), undefined, { beforeTransfer }),
-    );
-    return sending as Promise<Result>;
+    return this.sender.sendWhenReady(message, beforeTransfer) as Promise<Result>;
   }
 
   protected publish({ data }: ReadPacket, callback: (packet: WritePacket) => void): () => void {

@@ -20,9 +20,9 @@ export function createReplyServices(
   endpoints: EndpointConfig[],
   log: Log,
 ): ReplyServices {
-  const connections = new ReplyConnections(connection);
+  const connections = new ReplyConnections(connection, outgoing);
   return {
-    senders: new ReplySenders(connections, outgoing),
+    senders: new ReplySenders(connections),
     streamChecks: new StreamChecks(connection, connections, log),
     clock: connection.clock,
     ownPaths: endpoints.flatMap(pathsReadBy),

@@ -14,6 +14,8 @@ import {
 import { LargeBodyWriter } from '../../sending/large-body-writer.js';
 import { OutgoingPipeline } from '../../sending/middleware.js';
 import { SenderFactory } from '../../sending/sender-factory.js';
+import { sendMetrics } from '../../telemetry/send-metrics.js';
+import { sendTracing } from '../../telemetry/send-tracing.js';
 import type { EntityRequirement, ProvisionMode } from '../../topology/declarations.js';
 import { Provisioner } from '../../topology/provisioner.js';
 import { DECLARER, UNCONNECTED, isTopologyProcess, type Declarer } from '../topology/declarer.js';
@@ -45,7 +47,7 @@ export class Namespace {
   readonly name: string;
   readonly connection: Connection;
   readonly senders: SenderFactory;
-  /** The middleware that every event, request and reply passes. Copies of received messages do not pass it. */
+  /** The middleware that every event, request and reply passes. It does not change copies of received messages. */
   readonly outgoing = new OutgoingPipeline();
   readonly hooks: ServiceBusHooks;
   readonly largeBodies: LargeBodySettings;
@@ -72,7 +74,9 @@ export class Namespace {
     this.hooks = { ...options.hooks };
     if (this.hooks.outgoing) this.outgoing.use(outgoingHook(this.hooks.outgoing));
     this.connection = new Connection(options);
-    this.senders = new SenderFactory(this.connection);
+    this.outgoing.use(sendTracing(this.connection.host));
+    this.outgoing.use(sendMetrics(this.connection.host));
+    this.senders = new SenderFactory(this.connection, this.outgoing);
     this.largeBodies = this.carryLargeBodies(options);
     this.provisioner = new Provisioner(options.provision, this.connection, this.logger);
     this.override?.register(this);

@@ -17,7 +17,7 @@ export const senderShape = {
 };
 
 export function registerSender(namespace: Namespace, options: SenderOptions, owner: string): Sender {
-  const sender = namespace.senders.create(options, namespace.outgoing);
+  const sender = namespace.senders.create(options);
   const kind = options.queue === undefined ? 'topic' : 'queue';
   namespace.require({ use: 'send', owner, kind, name: sender.entityPath, properties: options.entity });
   if (!options.lazy) namespace.checkAtStart(() => namespace.senders.check(sender.entityPath));

@@ -90,7 +90,9 @@ export function createEndpoint(
   const { dispatch } = new Dispatcher(settings, router, middleware, responder, unhandled);
 
   const retrySender =
-    settings.retry.queue === undefined ? undefined : senders.create({ queue: settings.retry.queue });
+    settings.retry.queue === undefined
+      ? undefined
+      : senders.create({ queue: settings.retry.queue }, { forCopies: true });
   const endpoint: Endpoint = new Endpoint({
     settings,
     connection,

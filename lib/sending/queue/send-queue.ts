@@ -3,7 +3,7 @@ import { BrokerRefusedError, InvalidMessageError, UnauthorizedError } from '../.
 import type { SendLink } from '../../connection/links.js';
 import { pauseAfterFailure } from '../../connection/retry.js';
 import { isAboutSize, isBusy, isTransient } from '../../connection/translate-error.js';
-import type { SendMetrics } from '../../telemetry/send-metrics.js';
+import type { TransferObserver } from '../observers.js';
 import { sendQueueSchema } from '../options.js';
 import { Backlog } from './backlog.js';
 import { Batch, exceeds } from './batch.js';
@@ -46,7 +46,7 @@ export class SendQueue {
 
   constructor(
     readonly link: SendLinkHolder,
-    readonly metrics?: SendMetrics,
+    private readonly observers: TransferObserver[] = [],
     readonly settings = DEFAULT_SETTINGS,
   ) {
     this.backlog = new Backlog(link.entityPath, settings);
@@ -90,6 +90,12 @@ export class SendQueue {
     } finally {
       this.backlog.count(-1, bytes);
     }
+  }
+
+  /** Shows an attempt at a transfer to the middleware. */
+  observed<Result>(operation: 'send' | 'schedule', count: number, answer: Promise<Result>): Promise<Result> {
+    for (const observe of this.observers) observe(operation, count, answer);
+    return answer;
   }
 
   /** Goes on sending for up to `sendTimeoutMs`, and then fails what still waits. */
@@ -165,9 +171,7 @@ export class SendQueue {
     queue.inFlight++;
     try {
       const messages = items.map((queued) => queued.message);
-      const sending = link.send(messages, bytes);
-      this.metrics?.measure('send', messages.length, sending);
-      await sending;
+      await this.observed('send', messages.length, link.send(messages, bytes));
       this.failures = 0;
       this.acceptedAt = performance.now();
       this.maxTransfers = Math.min(this.maxTransfers + 1, MAX_TRANSFERS);

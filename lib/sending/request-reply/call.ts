@@ -2,7 +2,7 @@ import { AsyncResource } from 'node:async_hooks';
 import { randomUUID } from 'node:crypto';
 import { Property, type ReceivedMessage, type WireMessage } from '../../message/message.js';
 import { isWholeAnswer, tagOf, type Reply, type ReturnAddress } from '../../message/reply.js';
-import type { SendSpan } from '../../telemetry/send-tracing.js';
+import type { CallObserver } from '../observers.js';
 import type { LargeReplies } from './large-replies.js';
 import type { ReplySession } from './reply-session.js';
 import type { Request } from './request.js';
@@ -33,13 +33,13 @@ export class Call {
 
   constructor(
     readonly request: Request,
+    message: WireMessage,
     replyQueue: string,
     private readonly onReply: (reply: Reply) => void,
     onTimeout: () => void,
-    readonly span: SendSpan | undefined,
+    readonly observer: CallObserver,
   ) {
     const { timeoutMs, digest } = request;
-    const message = request.nextMessage(span);
     this.hasOwnTimeToLive = message.timeToLive !== undefined;
     this.tag = digest && `${digest} ${randomUUID()}`;
     const applicationProperties = {
@@ -99,7 +99,7 @@ export class Call {
   end(): void {
     clearTimeout(this.timeout);
     this.largeReplies?.end();
-    this.span?.end();
+    this.observer.end();
     for (const session of this.sessions) session.removeCall();
   }
 }

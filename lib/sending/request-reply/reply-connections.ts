@@ -1,5 +1,7 @@
 import type { Connection, ConnectionProvider, SpareConnection } from '../../connection/connection.js';
-import { SendMetrics } from '../../telemetry/send-metrics.js';
+import type { OutgoingPipeline } from '../middleware.js';
+import { SendLinkHolder } from '../queue/link-holder.js';
+import { SendQueue } from '../queue/send-queue.js';
 
 // Azure keeps a token for each entity that a connection has used, and refuses all beyond 1,000.
 // A reply queue can take two, and the app's own entities need room on the shared connection.
@@ -12,38 +14,56 @@ interface Spare extends SpareConnection {
   leases: number;
 }
 
-export interface ConnectionLease {
+/** A link to one reply queue. */
+export interface ReplyLink {
+  queue: SendQueue;
   provider: ConnectionProvider;
-  /** Call it once, after the links on the connection have closed. */
-  release(): Promise<void>;
+  /** Call it once, after any other link that uses `provider` has closed. */
+  close(): Promise<void>;
 }
 
 /** Spreads the reply queues that callers name over connections, so that none collects too many tokens. */
 export class ReplyConnections {
-  readonly metrics?: SendMetrics;
   private readonly shared = new Set<string>();
   /** New queues go to the last of them. */
   private spares: Spare[] = [];
 
-  constructor(private readonly connection: Connection) {
-    this.metrics = SendMetrics.of(connection.host, undefined);
+  constructor(
+    private readonly connection: Connection,
+    readonly pipeline: OutgoingPipeline,
+  ) {}
+
+  linkTo(path: string): ReplyLink {
+    const lease = this.lease(path);
+    const { provider } = lease;
+    const queue = new SendQueue(
+      new SendLinkHolder(provider, path),
+      this.pipeline.observeTransfers(undefined),
+    );
+    const close = async (): Promise<void> => {
+      await queue.close();
+      await queue.link.close();
+      await lease.close();
+    };
+    return { queue, provider, close };
   }
 
-  lease(queue: string): ConnectionLease {
+  /** Closing the lease closes its connection only if that is a spare one, and nobody else has a lease on it. */
+  private lease(queue: string): SpareConnection {
     const key = queue.toLowerCase();
     const provider = this.connection.providerFor(queue);
     if (this.shared.size < QUEUES_ON_SHARED_CONNECTION) this.shared.add(key);
     const spare = this.shared.has(key) ? undefined : this.spareFor(key);
-    if (!spare) return { provider, async release() {} };
+    if (!spare) return { provider, async close() {} };
 
     spare.queues.add(key);
     spare.leases++;
-    const release = async (): Promise<void> => {
+    const close = async (): Promise<void> => {
       if (--spare.leases > 0) return;
       this.spares = this.spares.filter((other) => other !== spare);
       await spare.close();
     };
-    return { provider: spare.provider, release };
+    return { provider: spare.provider, close };
   }
 
   private spareFor(key: string): Spare | undefined {

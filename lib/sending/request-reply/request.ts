@@ -1,6 +1,5 @@
 import { createHash, randomUUID } from 'node:crypto';
 import type { MessageOptions, OutgoingMessage, WireMessage } from '../../message/message.js';
-import type { SendSpan } from '../../telemetry/send-tracing.js';
 import type { Sender } from '../sender.js';
 
 /** A request as it was when `send()` was called. Each subscription to its Observable sends it again. */
@@ -20,7 +19,7 @@ export class Request {
     readonly whenChecked?: () => Promise<void> | undefined,
   ) {
     const serialized = sender.serialize(message);
-    this.encoded = sender.atCall(serialized);
+    this.encoded = sender.pipeline.atCall(serialized, sender.destination);
     if (message.messageId === undefined && !sender.serializer) return;
     const { subject, sessionId, body, applicationProperties = {} } = this.encoded;
     // What `hooks.outgoing` adds may name the tenant, and one tenant must never get the reply to another's request.
@@ -34,11 +33,10 @@ export class Request {
   }
 
   /** Returns the message for one subscription. */
-  nextMessage(span: SendSpan | undefined): WireMessage {
+  nextMessage(): WireMessage {
     const messageId = this.wasSent ? this.nextId() : this.encoded.messageId;
     this.wasSent = true;
-    const message = { ...this.encoded, messageId };
-    return span?.stamp(message) ?? message;
+    return { ...this.encoded, messageId };
   }
 
   /** A random id is drawn again. An id that follows from the data is kept, even if the data has changed since. */

@@ -1,6 +1,7 @@
 import { detached } from '../../common/detached.js';
 import { ClosedError, InvalidMessageError, RequestTimeoutError } from '../../common/errors.js';
 import { ShortLivedMap } from '../../common/short-lived-map.js';
+import { ignore } from '../../common/timers.js';
 import type { Connection } from '../../connection/connection.js';
 import type { OutageListener } from '../../connection/outage.js';
 import type { LargeBodySettings } from '../../large-bodies/options.js';
@@ -22,6 +23,8 @@ export interface RequesterOwner extends OutageListener {
   whenConnected(): Promise<unknown> | undefined;
 }
 
+const NO_OWNER: RequesterOwner = { whenConnected: () => undefined, onOutage: ignore, onRecovery: ignore };
+
 /** Sends requests, and hands each reply to the call that waits for it. */
 export class Requester {
   readonly replies: ReplyReceiver;
@@ -37,7 +40,7 @@ export class Requester {
     private readonly connection: Connection,
     private readonly sender: Sender,
     private readonly replyQueue: ReplyQueue,
-    private readonly owner: RequesterOwner,
+    private readonly owner = NO_OWNER,
     largeBodySettings: LargeBodySettings = {},
   ) {
     this.largeBodies = new LargeBodyReader(largeBodySettings);
@@ -77,17 +80,20 @@ export class Requester {
   }
 
   private createCall(request: Request, onReply: (reply: Reply) => void): Call {
-    const span = this.sender.tracing?.start('request');
+    const observer = this.sender.startCall({ operation: 'request' });
     try {
       if (this.closed) throw new ClosedError('The client is closed.');
-      const call: Call = new Call(request, this.replyQueue.name, onReply, () => this.timeOut(call), span);
-      const id = call.message.messageId;
-      if (!this.calls.has(id)) return call;
-      clearTimeout(call.timeout);
-      throw new InvalidMessageError(`A request with the messageId ${JSON.stringify(id)} is already waiting.`);
+      const message = observer.stamp(request.nextMessage());
+      if (this.calls.has(message.messageId)) {
+        const id = JSON.stringify(message.messageId);
+        throw new InvalidMessageError(`A request with the messageId ${id} is already waiting.`);
+      }
+      const onTimeout = (): void => this.timeOut(call);
+      const call = new Call(request, message, this.replyQueue.name, onReply, onTimeout, observer);
+      return call;
     } catch (error) {
-      span?.fail(error);
-      span?.end();
+      observer.fail(error);
+      observer.end();
       throw error;
     }
   }
@@ -154,7 +160,7 @@ export class Requester {
       call.nextIndex++;
       call.timeout.refresh();
     } else {
-      if (reply.kind === 'error') call.span?.fail(reply.error);
+      if (reply.kind === 'error') call.observer.fail(reply.error);
       this.forget(call);
     }
     call.deliver(reply);
@@ -173,7 +179,7 @@ export class Requester {
 
   private fail(call: Call, error: unknown): void {
     if (!this.isWaiting(call)) return;
-    call.span?.fail(error);
+    call.observer.fail(error);
     this.withdraw(call);
     call.deliver({ kind: 'error', error });
   }

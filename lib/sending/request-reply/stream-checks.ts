@@ -2,12 +2,11 @@ import { detached } from '../../common/detached.js';
 import { printable } from '../../common/error-text.js';
 import { CallerLeftError, ClosedError, RequestTimeoutError, StreamLimitError } from '../../common/errors.js';
 import type { Log } from '../../common/log.js';
-import { ignore } from '../../common/timers.js';
 import type { Connection } from '../../connection/connection.js';
 import { isTransient } from '../../connection/translate-error.js';
 import { writeStreamCheck, type Reply, type ReturnAddress } from '../../message/reply.js';
-import type { ReplyConnections } from './reply-connections.js';
-import { ReplyLink } from './reply-senders.js';
+import { Sender } from '../sender.js';
+import type { ReplyConnections, ReplyLink } from './reply-connections.js';
 import { Request } from './request.js';
 import { Requester } from './requester.js';
 
@@ -25,6 +24,7 @@ const LINGER_MS = 10_000;
 /** The server's own session on one reply queue, where the answers to its checks arrive. */
 interface Checker {
   link: ReplyLink;
+  sender: Sender;
   requester: Requester;
   streams: number;
   linger?: NodeJS.Timeout;
@@ -93,11 +93,7 @@ export class StreamChecks {
   ): () => void {
     const key = address.queue.toLowerCase();
     const checker = this.checkerFor(key, address.queue);
-    const check = new Request(
-      checker.link.sender,
-      writeStreamCheck(address),
-      CHECK_TIMEOUT_FACTOR * maxSilenceMs,
-    );
+    const check = new Request(checker.sender, writeStreamCheck(address), CHECK_TIMEOUT_FACTOR * maxSilenceMs);
     const everyMs = Math.min(maxSilenceMs / 3, MAX_CHECK_INTERVAL_MS);
     const waiting = new Set<() => void>();
     let silence: NodeJS.Timeout | undefined;
@@ -141,11 +137,11 @@ export class StreamChecks {
   private checkerFor(key: string, queue: string): Checker {
     const known = this.checkers.get(key);
     if (known) return known;
-    const link = new ReplyLink(this.connections, queue);
-    const replyQueue = { name: queue, provider: () => link.lease.provider };
-    const owner = { whenConnected: () => undefined, onOutage: ignore, onRecovery: ignore };
-    const requester = new Requester(this.connection, link.sender, replyQueue, owner);
-    const checker = { link, requester, streams: 0 };
+    const link = this.connections.linkTo(queue);
+    // A check is not a call of the app, so it passes no middleware.
+    const sender = new Sender(link.queue);
+    const requester = new Requester(this.connection, sender, { name: queue, provider: () => link.provider });
+    const checker = { link, sender, requester, streams: 0 };
     this.checkers.set(key, checker);
     return checker;
   }
