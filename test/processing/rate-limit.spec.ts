@@ -130,6 +130,22 @@ describe('a limit for each replica', () => {
     expect(bus.counts('work')).toMatchObject({ active: 4, locked: 0 });
   });
 
+  it('goes on starting messages while failed ones wait for the breaker to tell an outage', async () => {
+    // Only three messages are ever near their turn, and the breaker needs four.
+    const options = {
+      rateLimit: { limit: 10, intervalMs: 1_000 },
+      breaker: { after: 4, maxHoldMs: 600_000 },
+    };
+    let runs = 0;
+    const { bus, send } = await consume(() => ++runs > 4 || fail('down'), {
+      ...options,
+      retry: { maxAttempts: 1, delayMs: 1_000 },
+    });
+    await send(4);
+    await drained(bus, 'work');
+    expect(deadLetters(bus, 'work')).toEqual([]);
+  });
+
   it('is skipped by the test kit', async () => {
     const builder = Test.createTestingModule({
       imports: [ServiceBusModule.forRoot({ queue: 'work', rateLimit: HOURLY })],

@@ -21,8 +21,11 @@ export class RateLimiter implements Admission {
   /** This is absent when the app keeps the limit, and nothing is known of its next tokens. */
   private readonly bucket?: TokenBucket;
   private readonly waiting = new Map<Delivery, AbortController>();
-  /** The messages in the pool that need none of the upcoming tokens: those that have theirs, and those of a replay. */
-  private readonly exempt = new Set<Delivery>();
+  /**
+   * The messages that need none of the upcoming tokens: those that have had theirs, and those of a replay. A message
+   * may stay in the pool after its handlers, as when it waits for the breaker, and must not hold up the next ones then.
+   */
+  private readonly exempt = new WeakSet<Delivery>();
   private readonly aborts = new AbortWatch();
   /** How many calls of `acquire` have failed since the last that succeeded. */
   private failures = 0;
@@ -48,7 +51,8 @@ export class RateLimiter implements Admission {
   }
 
   permits(room: number): number {
-    const unstarted = this.host.pool.running.size - this.exempt.size;
+    let unstarted = 0;
+    for (const delivery of this.host.pool.running) if (!this.exempt.has(delivery)) unstarted++;
     return Math.min(room, (this.bucket?.upcoming ?? this.concurrency) - unstarted);
   }
 
@@ -64,19 +68,17 @@ export class RateLimiter implements Admission {
   async run<Result>(delivery: Delivery, start: () => Promise<Result>): Promise<Result | HandlerResult> {
     // If the messages of a long replay counted, the endpoint would ask for no live message until it had ended.
     if (delivery.isRequested) this.exempt.add(delivery);
-    try {
-      // The wait does not count towards the handler's timeout.
-      delivery.startedAt = Infinity;
-      const hasToken = await this.awaitToken(delivery);
-      delivery.startedAt = performance.now();
-      if (delivery.interruption) return { kind: 'failed', error: delivery.interruption };
-      if (!hasToken) return { kind: 'postponed' };
-      this.exempt.add(delivery);
-      detached(() => this.host.onPermits());
-      return await start();
-    } finally {
-      this.exempt.delete(delivery);
-    }
+    // A message whose link was lost may be here for the second time.
+    else this.exempt.delete(delivery);
+    // The wait does not count towards the handler's timeout.
+    delivery.startedAt = Infinity;
+    const hasToken = await this.awaitToken(delivery);
+    delivery.startedAt = performance.now();
+    if (delivery.interruption) return { kind: 'failed', error: delivery.interruption };
+    if (!hasToken) return { kind: 'postponed' };
+    this.exempt.add(delivery);
+    detached(() => this.host.onPermits());
+    return start();
   }
 
   private async awaitToken(delivery: Delivery): Promise<boolean> {
