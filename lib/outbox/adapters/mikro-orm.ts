@@ -4,6 +4,8 @@ import { TransactionError } from '../errors.js';
 import type { Database } from '../postgres/database.js';
 import { fromKnex, type KnexDatabase } from './knex.js';
 import { throughKysely, type KyselyDatabase } from './kysely.js';
+import { innermost, outsideSavepoints, trackSavepoints } from './mikro-orm-savepoints.js';
+import type { MikroOrmConnection } from './mikro-orm-savepoints.js';
 import { surviveDisconnects, type PgPool } from './pg-pool.js';
 
 export interface MikroOrmManager {
@@ -12,8 +14,9 @@ export interface MikroOrmManager {
 
 export interface MikroOrmRootManager extends MikroOrmManager {
   getConnection(type: 'write'): object;
-  fork(options: { disableContextResolution: boolean; disableTransactions: boolean }): {
-    transactional<Result>(work: (manager: MikroOrmManager) => Promise<Result>): Promise<Result>;
+  getEventManager(): { registerSubscriber(subscriber: object): void };
+  fork(options: { disableTransactions: boolean }): {
+    transactional<Result>(work: (manager: MikroOrmRootManager) => Promise<Result>): Promise<Result>;
   };
 }
 
@@ -34,26 +37,44 @@ interface KyselyConnection {
  * injected one inside `transactional()`.
  */
 export function fromMikroOrm(em: MikroOrmRootManager): Database<MikroOrmManager> {
+  const connection = em?.getConnection?.('write') ?? {};
   // Statements go to the library beneath MikroORM, which would write each message into their text, and so into logs.
-  const client = clientBeneath(em?.getConnection?.('write') ?? {});
+  const client = clientBeneath(connection);
+  trackSavepoints(connection as MikroOrmConnection);
   return {
     get poolSize() {
       return client().poolSize;
     },
-    // The fork shares no entities and no transaction with the caller, and is flushed before the commit.
+    // The fork has the caller's filters and schema, but none of its entities and not its transaction.
     transaction: (work) =>
-      em.fork({ disableContextResolution: true, disableTransactions: false }).transactional(work),
+      em.fork({ disableTransactions: false }).transactional((manager) => {
+        const own = manager.getTransactionContext();
+        // The fork is flushed after the work. If a hook then swallows a database error, COMMIT would roll back silently.
+        manager.getEventManager().registerSubscriber({
+          async beforeTransactionCommit({ transaction }: { transaction?: unknown }) {
+            if (transaction === own) await client().query(own, 'SELECT 1', []);
+          },
+        });
+        return work(manager);
+      }),
     isTransaction(handle) {
       const transaction = (handle as Partial<MikroOrmManager>).getTransactionContext?.();
       return Boolean(transaction) && client().isTransaction(transaction);
     },
-    identify: (manager) => manager.getTransactionContext() as object,
+    identify: (manager) => transactionOf(manager) as MikroOrmManager,
     async query(manager, sql, parameters) {
-      const transaction = manager?.getTransactionContext();
-      if (manager && !transaction) throw new TransactionError('The transaction has ended.');
-      return client().query(transaction, sql, parameters);
+      if (!manager) return client().query(undefined, sql, parameters);
+      const transaction = transactionOf(manager);
+      return outsideSavepoints(transaction, () => client().query(transaction, sql, parameters));
     },
   };
+}
+
+/** The handle is an `EntityManager`, or the transaction of Knex or Kysely that `identify` has found for one. */
+function transactionOf(handle: Partial<MikroOrmManager>): object {
+  const transaction = handle.getTransactionContext ? handle.getTransactionContext() : handle;
+  if (!transaction) throw new TransactionError('The transaction has ended.');
+  return innermost(transaction);
 }
 
 /** Returns a function, because MikroORM makes a new client whenever it connects. */

@@ -13,10 +13,10 @@ export interface Database<Transaction = unknown> {
   isTransaction(handle: unknown): boolean | Promise<boolean>;
 
   /**
-   * For a library in which one handle stands for different transactions, depending on the async context: returns an
-   * object that belongs to the caller's transaction alone.
+   * For a library in which one handle stands for different transactions, depending on the async context: returns a
+   * handle for `query` that stands for the caller's transaction alone, and is the same object each time.
    */
-  identify?(transaction: Transaction): object;
+  identify?(transaction: Transaction): Transaction;
 
   /**
    * Runs one statement in the transaction or, without one, on the pool. The statement has at most one parameter: a

@@ -17,7 +17,7 @@ import type {
   TurnEnd,
 } from '../store.js';
 import { transact } from '../transact.js';
-import { Appender } from './append.js';
+import { append } from './append.js';
 import { bytesOf, decoded, textOf } from './columns.js';
 import { sqlStateOf, type Database, type Row } from './database.js';
 import { checkVersion, migrate, schemaName, type SchemaOptions } from './migrations.js';
@@ -39,10 +39,6 @@ const idArray = (ids: string[]): string => `{${ids.join()}}`;
 export class PostgresStore<Transaction = unknown> implements OutboxStore<Transaction> {
   private readonly settings: Required<PostgresStoreOptions>;
   private readonly statements: Record<Statement, string>;
-  private readonly appender = new Appender<Transaction>(
-    (...args) => this.run(...args),
-    (transaction) => this.database.identify?.(transaction) ?? (transaction as object),
-  );
 
   constructor(
     private readonly database: Database<Transaction>,
@@ -70,13 +66,14 @@ export class PostgresStore<Transaction = unknown> implements OutboxStore<Transac
     return this.database.isTransaction(handle);
   }
 
-  append(
+  async append(
     transaction: Transaction,
     destination: string,
     messages: StoredMessage[],
     lock: boolean,
   ): Promise<void> {
-    return this.appender.append(transaction, destination, messages, lock);
+    const own = this.database.identify?.(transaction) ?? transaction;
+    return append(own as object, (...args) => this.run(own, ...args), { destination, messages, lock });
   }
 
   async destinations(): Promise<string[]> {

@@ -1,6 +1,7 @@
 // What is particular to MikroORM: its unit of work, and an EntityManager that follows the async context.
+import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeEach, describe, expect, it } from '@jest/globals';
-import { EntitySchema } from '@mikro-orm/postgresql';
+import { EntitySchema, RequestContext, TransactionPropagation } from '@mikro-orm/postgresql';
 import { TransactionError, fromMikroOrm } from '../../../lib/outbox/index.js';
 import { fail } from '../../support/handlers.js';
 import { cleanUp, deadLetters, drained, gate, sendRaw } from '../../support/harness.js';
@@ -41,6 +42,69 @@ describe("with the app's own EntityManager of MikroORM", () => {
     await outbox.flush();
     expect([await effects(client), bodies(bus, 'out')]).toEqual([['a'], ['a']]);
     expect(deadLetters(bus, 'in').map(({ messageId }) => messageId)).toEqual(['bad flush']);
+  });
+
+  it('an inbox handler is retried if a hook of the last flush swallows a database error', async () => {
+    let flushes = 0;
+    const afterFlush = async ({ em, uow }) => {
+      if (uow.getChangeSets().length > 0 && ++flushes === 1) await em.execute('SELECT 1 / 0').catch(() => {});
+    };
+    const { em, client } = await open({ subscribers: [{ afterFlush }] });
+    await startService(bus, client, { controllers: [inbox((note) => em.create(Effect, { note }))] });
+    await sendRaw(bus, 'in', event('a'));
+    await drained(bus, 'in');
+    expect([flushes, await effects(client)]).toEqual([2, ['a']]);
+  });
+
+  it('an inbox handler keeps the filters of the request context that hooks.incoming has opened', async () => {
+    const { em, client } = await open();
+    await em.fork().insertMany(Effect, [{ note: 'a' }, { note: 'b' }]);
+    const incoming = (context, next) =>
+      RequestContext.create(em, () => {
+        em.addFilter('tenant', { note: context.getMessage().messageId });
+        return next();
+      });
+    const seen: string[] = [];
+    const handler = inbox(async () => seen.push(...(await em.findAll(Effect)).map(({ note }) => note)));
+    await startService(bus, client, { controllers: [handler], server: { hooks: { incoming } } });
+    await sendRaw(bus, 'in', event('b'));
+    await drained(bus, 'in');
+    expect(seen).toEqual(['b']);
+  });
+
+  it.each(['before', 'after'])(
+    'add outlasts the rollback of a nested transaction that another branch began %s it',
+    async (when) => {
+      const { em, client } = await open();
+      const { outbox } = await startService(bus, client, { relay: false });
+      await em.transactional(async (outer) => {
+        em.create(Effect, { note: 'kept' });
+        const begun = gate();
+        const add = () => outbox.add(em, 'out', { body: 'kept' });
+        const added = when === 'before' ? begun.then(add) : add();
+        const nested = em.transactional(async () => {
+          begun.open();
+          for (const handle of [em, outer]) await outbox.add(handle, 'out', { body: 'rolled back' });
+          await Promise.race([added, sleep(50)]);
+          fail('Optional work');
+        });
+        await Promise.all([added, expect(nested).rejects.toThrow('Optional work')]);
+      });
+      await outbox.flush();
+      expect([await effects(client), bodies(bus, 'out')]).toEqual([['kept'], ['kept']]);
+    },
+  );
+
+  it('add stays in its transaction while another branch suspends that for a new one', async () => {
+    const { em, client } = await open();
+    const { outbox } = await startService(bus, client, { relay: false });
+    await em.transactional(() => {
+      const added = outbox.add(em, 'out', { body: 1 });
+      const other = em.transactional(() => added, { propagation: TransactionPropagation.REQUIRES_NEW });
+      return Promise.all([added, other]);
+    });
+    await outbox.flush();
+    expect(bodies(bus, 'out')).toEqual([1]);
   });
 
   it('transactions that share it do not wait for each other', async () => {
