@@ -40,7 +40,8 @@ export interface SessionLink extends Link {
   getStateBytes(): Promise<Buffer | undefined>;
   /** Null or undefined clears the state. */
   setState(state: unknown): Promise<void>;
-  receiveDeferred(sequenceNumber: Long): Promise<ReceivedMessage | undefined>;
+  /** With `receiveAndDelete`, the message is removed in one step, and is never locked. */
+  receiveDeferred(sequenceNumber: Long, mode?: ReceiveMode): Promise<ReceivedMessage | undefined>;
   /** Gives the messages of this session only. */
   peek(from: Long, count: number): Promise<ReceivedMessage[]>;
 }
@@ -48,6 +49,12 @@ export interface SessionLink extends Link {
 export interface LinkOptions {
   /** Keeps what an exact copy of a message needs. A large message then takes twice the memory. */
   forCopies?: boolean;
+}
+
+export interface PeekOptions {
+  /** Gives the messages of this session only, and needs no lock on it. */
+  sessionId?: string;
+  omitBodies?: boolean;
 }
 
 /** A way to receive from one entity and settle there. */
@@ -64,7 +71,7 @@ export interface Source {
   /** Settles a message that came without a link or has lost it. The entity must not have sessions. */
   settleByToken(message: ReceivedMessage, settlement: Settlement): Promise<void>;
   receiveDeferred(sequenceNumber: Long): Promise<ReceivedMessage | undefined>;
-  peek(from: Long, count: number): Promise<ReceivedMessage[]>;
+  peek(from: Long, count: number, options?: PeekOptions): Promise<ReceivedMessage[]>;
   /** Asks the broker something harmless, which fails on a missing entity or right. */
   probe(): Promise<void>;
   /** Call this often. A dead network looks like an empty queue, so this pings a quiet broker and ends the links if it stays silent. */

@@ -48,7 +48,7 @@ export class Transactions {
         return plain.receiveDeferred(sequenceNumber);
       },
       renewLock: (message) => plain.renewLock(message),
-      peek: (from, count) => plain.peek(from, count),
+      peek: (from, count, options) => plain.peek(from, count, options),
       probe: () => plain.probe(),
       watchForSilence: () => plain.watchForSilence(),
     };

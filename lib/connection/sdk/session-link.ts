@@ -3,7 +3,7 @@ import type Long from 'long';
 import type { ReceivedMessage } from '../../message/message.js';
 import { decodeState, encodeState } from '../../message/session-state.js';
 import { managementNodeOf } from '../entity.js';
-import type { SessionLink } from '../links.js';
+import type { ReceiveMode, SessionLink } from '../links.js';
 import { retryWhileUnavailable } from '../retry.js';
 import type { Settlement } from '../settlement.js';
 import { isBusy, noneIfNotFound } from '../translate-error.js';
@@ -75,9 +75,9 @@ export class SdkSessionLink extends SdkLink<ServiceBusSessionReceiver> implement
     return this.callWithRetry((abortSignal) => this.receiver.setSessionState(bytes, { abortSignal }));
   }
 
-  receiveDeferred(sequenceNumber: Long): Promise<ReceivedMessage | undefined> {
+  receiveDeferred(sequenceNumber: Long, mode?: ReceiveMode): Promise<ReceivedMessage | undefined> {
     return this.callWithRetry((abortSignal) =>
-      receiveDeferred(this.receiver, sequenceNumber, abortSignal),
+      receiveDeferred(this.receiver, sequenceNumber, abortSignal, mode),
     ).catch(noneIfNotFound);
   }
 

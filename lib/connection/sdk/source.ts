@@ -10,7 +10,7 @@ import { SessionLockedError } from '../../common/errors.js';
 import { ignore } from '../../common/timers.js';
 import type { ReceivedMessage } from '../../message/message.js';
 import { managementNodeOf, pathOf, type SourceAddress } from '../entity.js';
-import type { Link, LinkOptions, ReceiveMode, SessionLink, Source } from '../links.js';
+import type { Link, LinkOptions, PeekOptions, ReceiveMode, SessionLink, Source } from '../links.js';
 import { retryWhileUnavailable } from '../retry.js';
 import type { Settlement } from '../settlement.js';
 import { noneIfNotFound, sdkCodeOf } from '../translate-error.js';
@@ -97,8 +97,8 @@ export class SdkSource implements Source {
     ).catch(noneIfNotFound);
   }
 
-  peek(from: Long, count: number): Promise<ReceivedMessage[]> {
-    return this.callWithRetry((receiver, abortSignal) => peek(receiver, from, count, abortSignal));
+  peek(from: Long, count: number, options?: PeekOptions): Promise<ReceivedMessage[]> {
+    return this.callWithRetry((receiver, abortSignal) => peek(receiver, from, count, abortSignal, options));
   }
 
   async probe(): Promise<void> {

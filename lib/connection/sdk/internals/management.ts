@@ -5,18 +5,27 @@ import rhea from 'rhea';
 import { restoreExactValues } from '../../../message/amqp/exact-message.js';
 import { madeReadable, setRawFrames, withPlaceholderBody } from '../../../message/amqp/raw-message.js';
 import type { ReceivedMessage } from '../../../message/message.js';
+import type { PeekOptions, ReceiveMode } from '../../links.js';
 import { inside, replace, type BytesVisitor } from './shapes.js';
 
-/** Returns options for a peek or a fetch, with which `visitBytes` can replace each message's bytes before the SDK decodes them. */
-function visiting(receiver: ServiceBusReceiver, visitBytes: (bytes: Buffer) => Buffer): BytesVisitor {
+/**
+ * Returns options for a peek or a fetch. They add `fields` to the SDK's request, and let `visitBytes` replace each
+ * message's bytes before the SDK decodes them.
+ */
+function visiting(
+  receiver: ServiceBusReceiver,
+  fields: object,
+  visitBytes: (bytes: Buffer) => Buffer,
+): BytesVisitor {
   const management = inside(receiver)._context.getManagementClient(receiver.entityPath);
   replace(management, '_makeManagementRequest', (request) => async (message, logger, options) => {
+    if (options?.fields) Object.assign(message.body, options.fields);
     const reply = await request(message, logger, options);
     if (!options?.visitBytes) return reply;
     for (const entry of reply.body?.messages ?? []) entry.message = options.visitBytes(entry.message);
     return reply;
   });
-  return { visitBytes };
+  return { fields, visitBytes };
 }
 
 export async function peek(
@@ -24,9 +33,14 @@ export async function peek(
   fromSequenceNumber: Long,
   count: number,
   abortSignal: AbortSignal,
+  { sessionId, omitBodies }: PeekOptions = {},
 ): Promise<ReceivedMessage[]> {
+  const fields = {
+    ...(sessionId !== undefined && { 'session-id': sessionId }),
+    ...(omitBodies && { 'omit-message-body': true }),
+  };
   const arrived: Buffer[] = [];
-  const visitor = visiting(receiver, (bytes) => {
+  const visitor = visiting(receiver, fields, (bytes) => {
     arrived.push(bytes);
     return madeReadable(bytes);
   });
@@ -44,9 +58,12 @@ export async function receiveDeferred(
   receiver: ServiceBusReceiver,
   sequenceNumber: Long,
   abortSignal: AbortSignal,
+  mode?: ReceiveMode,
 ): Promise<ReceivedMessage | undefined> {
+  // Each request names its own mode, for which the SDK always takes that of the receiver.
+  const fields = mode === 'receiveAndDelete' ? { 'receiver-settle-mode': rhea.types.wrap_uint(0) } : {};
   let bytes: Buffer | undefined;
-  const visitor = visiting(receiver, (arrived) => madeReadable((bytes = arrived)));
+  const visitor = visiting(receiver, fields, (arrived) => madeReadable((bytes = arrived)));
   const [message] = await receiver.receiveDeferredMessages(sequenceNumber, { abortSignal, ...visitor });
   if (!message || !bytes) return message;
   // In this call the SDK ignores skipConvertingDate, and turns a date into a number and a UUID into an object.

@@ -143,6 +143,7 @@ interface RequestLink {
 
 /** We add this to the options that the SDK hands down from a call to its request. */
 export interface BytesVisitor {
+  fields?: object;
   visitBytes?(bytes: Buffer): Buffer;
 }
 
@@ -152,7 +153,7 @@ interface ManagementClient {
   close(): Promise<void>;
   initWithUniqueReplyTo(options: object): Promise<object>;
   _makeManagementRequest(
-    request: object,
+    request: { body: object },
     logger: object,
     options?: BytesVisitor,
   ): Promise<{ body?: { messages?: { message: Buffer }[]; 'session-state'?: Buffer | null } }>;
