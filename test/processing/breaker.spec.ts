@@ -10,6 +10,7 @@ import {
   startApp,
   startBus,
 } from '../support/harness.js';
+import { consume, lockAfterTwoCrashes } from './consume.js';
 
 // Ten attempts take a tenth of a second, and no hold runs out while a test lasts.
 const retry = { delayMs: 1, maxDelayMs: 20 };
@@ -156,6 +157,37 @@ describe('an outage', () => {
       'open poison',
       'closed poison',
     ]);
+  });
+});
+
+describe('a message that has lost two of its three attempts to crashes', () => {
+  async function runsOf(failures, options = {}, queue = {}) {
+    const runs = new Journal();
+    const handler = (_, context) => runs.push(context.getAttempt()) <= failures && fail('down');
+    const { bus, server, send } = await consume(
+      handler,
+      { retry: { ...retry, maxAttempts: 3, ...options } },
+      queue,
+    );
+    await server.pause();
+    await send(1);
+    const crashAgain = await lockAfterTwoCrashes(bus);
+    await crashAgain();
+    server.resume();
+    await bus.until(() => runs.length > failures || deadLetters(bus, 'work').length > 0);
+    return { runs: [...runs], letters: deadLetters(bus, 'work').map((letter) => letter.deadLetterReason) };
+  }
+
+  it('gets them back, also on its last delivery', async () => {
+    expect(await runsOf(2, {}, { maxDeliveryCount: 3 })).toEqual({ runs: [3, 3, 3], letters: [] });
+  });
+
+  it('is dead-lettered when it has failed three times', async () => {
+    expect(await runsOf(Infinity)).toEqual({ runs: [3, 3, 3], letters: ['Error'] });
+  });
+
+  it('gets none back after an error that is final', async () => {
+    expect(await runsOf(Infinity, { shouldRetry: () => false })).toEqual({ runs: [3], letters: ['Error'] });
   });
 });
 

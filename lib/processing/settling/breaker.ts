@@ -6,6 +6,8 @@ import type { Delivery } from '../delivery.js';
 import type { HandlerResult } from '../handler-result.js';
 import type { Middleware } from '../middleware.js';
 import type { ProcessingSettings } from '../options.js';
+import { FailingSessions } from './failing-sessions.js';
+import { LostAttempts } from './lost-attempts.js';
 import { decideSettlement, type SettlementDecision } from './retry-policy.js';
 
 // The first two attempts always count, because a handler may mean to fail them. On an entity that allows
@@ -51,6 +53,8 @@ export class Breaker {
   private readonly streaks = new Map<string | undefined, Streak>();
   private readonly after: number;
   private readonly maxHoldMs: number;
+  private readonly lostAttempts: LostAttempts;
+  private readonly failingSessions?: FailingSessions;
 
   constructor(
     private readonly settings: ProcessingSettings,
@@ -63,6 +67,8 @@ export class Breaker {
     this.maxHoldMs =
       (breaker || undefined)?.maxHoldMs ??
       Math.min(SCHEDULES_HELD * scheduleMsOf(retry), LONGEST_DEFAULT_HOLD_MS);
+    this.lostAttempts = new LostAttempts(retry.maxAttempts);
+    if (settings.onDeadLetter === 'park-session') this.failingSessions = new FailingSessions();
   }
 
   get openCount(): number {
@@ -73,6 +79,7 @@ export class Breaker {
   review(delivery: Delivery, result: HandlerResult, decision: SettlementDecision): SettlementDecision {
     if (result.kind === 'succeeded' && !result.ranNoHandler && decision.outcome === 'completed') {
       this.evidence.opened = undefined;
+      this.failingSessions?.onSuccess();
       if (this.streaks.size > 0) this.onSuccess(this.patternOf(delivery));
       return decision;
     }
@@ -80,13 +87,16 @@ export class Breaker {
 
     this.endHold(this.patternOf(delivery), this.maxHoldMs);
     const openedAt = this.outageStartFor(this.onFailure(delivery, decision.failure?.error));
-    const { retry } = this.settings;
-    if (openedAt === undefined || !this.holds(delivery)) return decision;
+    const isSpared =
+      this.holds(delivery) ||
+      (decision.settlement.kind === 'dead-letter' &&
+        this.lostAttempts.giveBack(identityOf(delivery), delivery));
+    if (!isSpared) return decision;
     return {
       outcome: 'retried',
       settlement: RELEASE,
-      delayMs: this.holdMs(openedAt, delivery.attempt),
-      viaRetryQueue: retry.queue !== undefined,
+      delayMs: this.holdMs(openedAt ?? performance.now(), delivery.attempt),
+      viaRetryQueue: this.settings.retry.queue !== undefined,
       failure: decision.failure,
     };
   }
@@ -169,8 +179,10 @@ export class Breaker {
     const pattern = this.patternOf(delivery);
     const streak = this.streaks.get(pattern) ?? this.startStreak(pattern);
     streak.error = error;
+    const identity = identityOf(delivery);
+    const areSessionsFailing = this.failingSessions?.onFailure(identity);
     if (streak.hasExpired || streak.openedAt !== undefined) return streak;
-    if (streak.messages.add(identityOf(delivery)).size < this.after) return streak;
+    if (streak.messages.add(identity).size < this.after && !areSessionsFailing) return streak;
     streak.openedAt = performance.now();
     this.evidence.opened = streak;
     this.evidence.condition.changed();
