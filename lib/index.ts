@@ -72,7 +72,7 @@ export type {
   ServiceBusModuleOptions,
   ServiceBusOptionsFactory,
 } from './nest/module/module-options.js';
-export type { ServiceBusHooks } from './nest/module/hooks.js';
+export type { ServiceBusHooks } from './nest/module/namespace.js';
 export type { HandlerExtras } from './nest/internals/metadata.js';
 export { ServiceBusRecord, ServiceBusRecordBuilder } from './nest/client/record.js';
 export type { ServiceBusRecordOptions } from './nest/client/record.js';

@@ -32,10 +32,3 @@ export interface AdmissionHost {
   /** Call this when `permits` may have risen for a reason other than the end of a handler. */
   onPermits(): void;
 }
-
-export const ADMIT_ALL: Admission = {
-  attach() {},
-  permits: (room) => room,
-  onReceivingStopped() {},
-  skipWaits() {},
-};

@@ -14,7 +14,8 @@ import type { Settler } from './settling/settler.js';
 export interface EndpointServices {
   settings: ProcessingSettings;
   pool: HandlerPool;
-  admission: Admission;
+  /** Absent unless a feature makes messages wait before their handler. */
+  admission?: Admission;
   settler: Settler;
   locks: LockRenewer;
   clock: BrokerClock;

@@ -1,28 +1,23 @@
 import { setMaxListeners } from 'node:events';
-import type Long from 'long';
-import { ClosedError, ConfigurationError } from '../common/errors.js';
+import { ClosedError } from '../common/errors.js';
 import { ShortLivedMap } from '../common/short-lived-map.js';
 import { endsWithin, ignore } from '../common/timers.js';
 import type { Connection } from '../connection/connection.js';
-import { pathOf, type SourceAddress } from '../connection/entity.js';
+import type { SourceAddress } from '../connection/entity.js';
 import type { ReceiveMode, Source } from '../connection/links.js';
 import { Outage } from '../connection/outage.js';
 import { isDisabled } from '../connection/translate-error.js';
-import { ADMIT_ALL, type Admission } from './admission.js';
+import type { Admission } from './admission.js';
 import type { Consumer, EndpointServices } from './consumer.js';
 import type { Delivery } from './delivery.js';
 import { HandlerPool } from './handler-pool.js';
-import type { DeliveryHandler } from './handler-result.js';
 import type { Isolation, Suspendable } from './isolation.js';
 import { Processor } from './messages/processor.js';
-import { compose } from './middleware.js';
+import { compose, type Next } from './middleware.js';
 import type { EndpointObserver } from './observer.js';
 import type { EndpointSettings } from './options.js';
 import { Parking } from './parking/parking.js';
-import { Resume, type ResumeAction, type ResumeReport } from './parking/resume.js';
-import { DeferredRun } from './reprocessing/deferred.js';
-import { Replay, type ReplayOptions } from './reprocessing/replay.js';
-import type { ReprocessRun, RunReport } from './reprocessing/run.js';
+import { Reprocessor } from './reprocessing/reprocessor.js';
 import { SessionProcessor } from './sessions/processor.js';
 import type { SessionSlots } from './sessions/slot-usage.js';
 import { Breaker, type OutageEvidence } from './settling/breaker.js';
@@ -36,7 +31,7 @@ export interface EndpointParts {
   settings: EndpointSettings;
   connection: Connection;
   openSource(address: SourceAddress, receiveMode: ReceiveMode): Source;
-  handler: DeliveryHandler;
+  handler: Next<Delivery>;
   admission?: Admission;
   /** The pattern that a message's handler declares, which with wildcards is not that of the message. */
   declaredPatternOf: (pattern: string | undefined) => string | undefined;
@@ -69,28 +64,31 @@ export interface EndpointActivity {
 export class Endpoint implements Suspendable {
   /** Absent unless the endpoint parks sessions. */
   readonly parking?: Parking;
+  readonly reprocessor: Reprocessor;
   private readonly breaker: Breaker;
   private readonly services: EndpointServices;
   private readonly source: Source;
   private readonly consumers: Consumer[];
-  private readonly reprocessRuns = new Set<Promise<unknown>>();
   private readonly stopped = new AbortController();
   private phase: Exclude<EndpointState, 'reconnecting'> = 'starting';
   private ticker?: NodeJS.Timeout;
   private stopping?: Promise<void>;
 
   constructor(private readonly parts: EndpointParts) {
-    const { settings, connection, observer, isolation, retryQueue, admission = ADMIT_ALL } = parts;
+    const { settings, connection, observer, isolation, retryQueue, admission } = parts;
     const { sessions, maxConcurrentSessions, maxConcurrentCalls, retry } = settings;
     this.breaker = new Breaker(settings, parts.outageEvidence, parts.declaredPatternOf, (change) =>
       observer.onBreaker(change),
     );
     this.source = parts.openSource(settings.address, settings.receiveMode);
     this.parking = this.createParking();
-    const handler = compose(
-      [this.parking?.aroundDelivery, this.breaker.awaitEvidence, isolation.add(this, observer)],
+    const aroundAny = this.parking?.aroundDelivery;
+    const later = compose(
+      [aroundAny, this.breaker.awaitEvidence, isolation.add(this, observer)],
       parts.handler,
     );
+    // A first attempt has crashed no process, and the breaker waits for evidence only after a last one.
+    const first = retry.maxAttempts > 1 ? compose([aroundAny], parts.handler) : later;
     const concurrency = sessions ? maxConcurrentSessions : maxConcurrentCalls;
     this.services = {
       settings,
@@ -99,7 +97,7 @@ export class Endpoint implements Suspendable {
       clock: connection.clock,
       lockedSessions: new ShortLivedMap(),
       parking: this.parking,
-      pool: new HandlerPool(handler, concurrency, settings.handlerTimeoutMs),
+      pool: new HandlerPool({ first, later }, concurrency, settings.handlerTimeoutMs),
       settler: new Settler(
         settings,
         observer,
@@ -111,7 +109,7 @@ export class Endpoint implements Suspendable {
       progress: isolation.progress,
       isReceiving: () => this.phase === 'running' && !isolation.isOn,
     };
-    admission.attach({
+    admission?.attach({
       pool: this.services.pool,
       settler: this.services.settler,
       breaker: this.breaker,
@@ -120,7 +118,9 @@ export class Endpoint implements Suspendable {
       isReceiving: () => this.services.isReceiving(),
       onPermits: () => this.consumers.forEach((consumer) => consumer.onPermits()),
     });
-    setMaxListeners(0, this.stopped.signal);
+    const stopped = this.stopped.signal;
+    setMaxListeners(0, stopped);
+    this.reprocessor = new Reprocessor(parts, { services: this.services, entity: this.source, stopped });
     this.consumers = [
       new (sessions ? SessionProcessor : Processor)(this.source, this.services, new Outage(observer)),
     ];
@@ -180,46 +180,11 @@ export class Endpoint implements Suspendable {
   /** Ends the holds of the breakers and the waits of the admission. */
   skipWaits(): void {
     this.breaker.endHolds(0);
-    this.services.admission.skipWaits();
+    this.services.admission?.skipWaits();
   }
 
   skipRetryDelays(): void {
     this.services.settler.skipDelays();
-  }
-
-  isHandling(delivery: Delivery): boolean {
-    return this.services.pool.running.has(delivery);
-  }
-
-  processDeferred(sequenceNumbers: Long[], caller?: Delivery): Promise<RunReport> {
-    return this.reprocess(caller, (run) => new DeferredRun(run).process(sequenceNumbers));
-  }
-
-  replayDeadLetters(options: ReplayOptions, caller?: Delivery): Promise<RunReport> {
-    const { address, retry } = this.parts.settings;
-    return this.reprocess(caller, async (run) => {
-      if (address.subQueue)
-        throw new ConfigurationError('An endpoint on a sub-queue has no dead letters to replay.');
-      const replay = new Replay(run, this.parts.observer, options);
-      for (const entity of retry.queue === undefined ? [address] : [address, { entity: retry.queue }]) {
-        if (options.path !== undefined && options.path.toLowerCase() !== pathOf(entity).toLowerCase())
-          continue;
-        await replay.replay(this.parts.openSource({ ...entity, subQueue: 'deadLetter' }, 'peekLock'));
-      }
-    });
-  }
-
-  async resumeSession(
-    sessionId: string,
-    action: ResumeAction,
-    at?: Long,
-    caller?: Delivery,
-  ): Promise<ResumeReport> {
-    let stillParked: ResumeReport['stillParked'];
-    const report = await this.reprocess(caller, async (run) => {
-      stillParked = await new Resume(run, sessionId).start(action, at);
-    });
-    return stillParked ? { ...report, stillParked } : report;
   }
 
   stop(): Promise<void> {
@@ -240,7 +205,7 @@ export class Endpoint implements Suspendable {
   }
 
   private pauseConsumers(): Promise<unknown> {
-    this.services.admission.onReceivingStopped();
+    this.services.admission?.onReceivingStopped();
     return Promise.all(this.consumers.map((consumer) => consumer.pause()));
   }
 
@@ -249,11 +214,11 @@ export class Endpoint implements Suspendable {
     this.phase = 'stopped';
     this.stopped.abort(new ClosedError('The server is closed.'));
     settler.stopDelaying();
-    admission.onReceivingStopped();
+    admission?.onReceivingStopped();
 
     const finished = Promise.allSettled([
       ...this.consumers.map((consumer) => consumer.drainAndClose()),
-      ...this.reprocessRuns,
+      ...this.reprocessor.runs,
     ]);
     if (!(await endsWithin(settings.gracePeriod, finished))) {
       this.pauseConsumers().catch(ignore);
@@ -278,26 +243,5 @@ export class Endpoint implements Suspendable {
     }
     this.breaker.endHolds();
     for (const consumer of this.consumers) consumer.tick();
-  }
-
-  private async reprocess(
-    caller: Delivery | undefined,
-    work: (run: ReprocessRun) => Promise<void>,
-  ): Promise<RunReport> {
-    const { settings } = this.parts;
-    if (settings.receiveMode === 'receiveAndDelete') {
-      throw new ConfigurationError('Deferred messages and dead letters need an endpoint in peekLock mode.');
-    }
-    const report = { succeeded: 0, failed: 0, skipped: 0 };
-    const running = work({
-      services: this.services,
-      entity: this.source,
-      stopped: this.stopped.signal,
-      report,
-      caller,
-    });
-    this.reprocessRuns.add(running);
-    await running.finally(() => this.reprocessRuns.delete(running));
-    return report;
   }
 }

@@ -4,7 +4,8 @@ import { HandlerTimeoutError } from '../common/errors.js';
 import { Semaphore } from '../common/semaphore.js';
 import { ShortLivedSet } from '../common/short-lived-map.js';
 import type { Delivery } from './delivery.js';
-import type { DeliveryHandler, HandlerResult } from './handler-result.js';
+import type { HandlerResult } from './handler-result.js';
+import type { Next } from './middleware.js';
 
 // This file avoids the global timers. If a test's fake timers dropped a callback, every later app would stall.
 const nextTick = process.nextTick.bind(process);
@@ -23,7 +24,8 @@ export class HandlerPool {
   private shutdown?: Error;
 
   constructor(
-    private readonly handler: DeliveryHandler,
+    /** What runs the first attempt at a message, and what runs the later ones. */
+    private readonly handlers: { first: Next<Delivery>; later: Next<Delivery> },
     concurrency: number,
     private readonly timeoutMs: number,
   ) {
@@ -68,7 +70,7 @@ export class HandlerPool {
     try {
       await eventLoopShare.untilHandlerMayStart();
       if (delivery.interruption) return { kind: 'failed', error: delivery.interruption };
-      return await this.handler(delivery);
+      return await this.handlers[delivery.attempt === 1 ? 'first' : 'later'](delivery);
     } catch (error) {
       return { kind: 'failed', error };
     } finally {

@@ -1,5 +1,3 @@
-import type { Delivery } from './delivery.js';
-
 /**
  * Why a request did not succeed. With `fault` its caller was told of an unexpected error, with `refusal` of one
  * that the service meant to give, and with `caller-left` the caller had stopped waiting.
@@ -29,7 +27,6 @@ export type HandlerResult =
       request?: { hasDeadline: boolean };
     };
 
-export const SUCCEEDED: HandlerResult = { kind: 'succeeded' };
+export type Failure = Extract<HandlerResult, { error: unknown }>;
 
-/** Resolves when the handlers have really ended. */
-export type DeliveryHandler = (delivery: Delivery) => Promise<HandlerResult>;
+export const SUCCEEDED: HandlerResult = { kind: 'succeeded' };

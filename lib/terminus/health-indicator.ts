@@ -7,6 +7,7 @@ import { endsWithin, ignore } from '../common/timers.js';
 import { milliseconds, objectWith, validate } from '../common/validate.js';
 import { Lifecycle } from '../nest/module/lifecycle.js';
 import { DEFAULT_NAME } from '../nest/module/tokens.js';
+import { unknownEndpoint } from '../nest/server/endpoint-group.js';
 import type { ServiceBusServer } from '../nest/server/server.js';
 import type { OutboxStats } from '../outbox/store.js';
 import type { EndpointActivity } from '../processing/endpoint.js';
@@ -52,9 +53,7 @@ export class ServiceBusHealthIndicator {
     const all = (server ?? this.serverOf(connectionName)).getActivity();
     const chosen = (names ?? Object.keys(all)).map((name): [string, EndpointActivity] => {
       if (Object.hasOwn(all, name)) return [name, all[name]];
-      throw new ConfigurationError(
-        `There is no endpoint "${name}". The endpoints are: ${Object.keys(all).join(', ')}.`,
-      );
+      throw unknownEndpoint(name, Object.keys(all));
     });
     const faults = chosen.flatMap(([name, activity]) => faultsOf(name, activity));
     return resultOf(key, faults, { endpoints: Object.fromEntries(chosen) });

@@ -1,9 +1,10 @@
 import type { DynamicModule, INestApplication, INestMicroservice, Type } from '@nestjs/common';
 import { ModulesContainer, type AbstractHttpAdapter } from '@nestjs/core';
-import { Test, type TestingModule, type TestingModuleBuilder } from '@nestjs/testing';
+import { Test, type TestingModuleBuilder } from '@nestjs/testing';
 import { ConfigurationError } from '../common/errors.js';
 import { ignore } from '../common/timers.js';
 import type { EmulatorOptions } from '../emulator/index.js';
+import { instancesOf } from '../nest/internals/modules.js';
 import { ServiceBusServer } from '../nest/server/server.js';
 import type { ServiceBusServerOptions } from '../nest/server/server-options.js';
 import { Outbox } from '../outbox/outbox.js';
@@ -46,7 +47,7 @@ export async function buildApp(
 ): Promise<BuiltApp> {
   const moduleRef = await builderOf(subject).compile();
   override.refuseOutsideConnections(moduleRef);
-  const instances = instancesIn(moduleRef);
+  const instances = [...new Set(instancesOf(moduleRef.get(ModulesContainer)))];
   const servers = [
     ...instances.filter((instance) => instance instanceof ServiceBusServer),
     ...(server ? [new ServiceBusServer(server)] : []),
@@ -82,12 +83,6 @@ function builderOf(subject: TestSubject): TestingModuleBuilder {
   throw new ConfigurationError(
     'TestBus.start takes a module, or Test.createTestingModule(...) before compile(). Once compiled, an app has its real connection.',
   );
-}
-
-function instancesIn(moduleRef: TestingModule): unknown[] {
-  const modules = [...moduleRef.get(ModulesContainer).values()];
-  const providers = modules.flatMap((module) => [...module.providers.values()]);
-  return [...new Set(providers.map(({ instance }) => instance))];
 }
 
 async function startHybrid(app: INestApplication, servers: ServiceBusServer[]): Promise<void> {

@@ -8,6 +8,7 @@ import { endsWithin } from '../common/timers.js';
 import { callback, milliseconds, validate } from '../common/validate.js';
 import { ServiceBusEmulator } from '../emulator/index.js';
 import type { OutgoingMessage, Pattern } from '../message/message.js';
+import { unknownEndpoint } from '../nest/server/endpoint-group.js';
 import type { EndpointConfig } from '../nest/server/server-options.js';
 import { EmulatorOverride } from './emulator-override.js';
 import type { MemoryBodyStore } from './memory-body-store.js';
@@ -245,8 +246,10 @@ export class TestBus<App extends TestApp = TestApp> {
     const all = this.built.servers.flatMap(({ endpointConfigs }) => endpointConfigs);
     const chosen = all.filter((config) => name === undefined || config.name === name);
     if (name === undefined || chosen.length > 0) return chosen;
-    const names = all.map((config) => config.name).join(', ');
-    throw new ConfigurationError(`There is no endpoint "${name}". The endpoints are: ${names}.`);
+    throw unknownEndpoint(
+      name,
+      all.map((config) => config.name),
+    );
   }
 }
 

@@ -1,6 +1,6 @@
 import { describe, expect, it } from '@jest/globals';
 import { Controller, UseGuards, UseInterceptors, ValidationPipe } from '@nestjs/common';
-import { Ctx, Payload } from '@nestjs/microservices';
+import { Ctx, EventPattern, MessagePattern, Payload, Transport } from '@nestjs/microservices';
 import { NEVER, Observable, concat, firstValueFrom, lastValueFrom, map, of, retry, throwError } from 'rxjs';
 import { z } from 'zod';
 import { ConfigurationError, Handle, InvalidMessageError, InvalidPayloadError } from '../../lib/index.js';
@@ -376,5 +376,25 @@ describe('a request of a contract', () => {
     ]);
     expect(await valuesAndError(client.send('count', 1))).toEqual([[{ n: 1 }, { n: 2 }], INTERNAL]);
     expect(await all(client.send(Count, 0))).toEqual([]);
+  });
+});
+
+describe('a pattern decorator above one of ours', () => {
+  it.each([
+    ['another pattern', EventPattern<string>('other'), '@Handle', Handle(Placed), 'standalone'],
+    ['another kind', MessagePattern('order.placed'), '@Handle', Handle(Placed), 'bare'],
+    ['another transport', EventPattern<string>('k', Transport.KAFKA), '@Handle', Handle(Placed), 'hybrid'],
+    ['a batch', EventPattern<string>('other'), '@BatchPattern', BatchPattern('e'), 'standalone'],
+  ] as const)('fails the start: %s', async (_, above: any, name, ours: any, kind) => {
+    @Controller()
+    class Orders {
+      @above
+      @ours
+      placed(@Payload() _order) {}
+    }
+    const bus = await startBus({ queues: { q: {} } });
+    await expect(startApp(bus, { queue: 'q' }, { controllers: [Orders], kind })).rejects.toThrow(
+      `Orders.placed has a pattern decorator above ${name}, which replaces`,
+    );
   });
 });

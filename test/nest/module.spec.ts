@@ -410,3 +410,11 @@ describe('provision', () => {
     expect(paths(bus)).toEqual(['stock']);
   });
 });
+
+test("Nest's start-up log names no module of ours that a user could not place", async () => {
+  const bus = await startBus({ queues: { stock: {} } });
+  const imports = [ServiceBusModule.forFeature({ senders: { stock: { queue: 'stock' } } })];
+  await createApp(bus, {}, { imports });
+  const modules = logs.flatMap((line) => /(\w+) dependencies initialized/.exec(line)?.[1] ?? []);
+  expect(new Set(modules)).toEqual(new Set(['AppModule', 'ServiceBusModule', 'ServiceBusCoreModule']));
+});

@@ -522,4 +522,17 @@ describe("Nest's own hooks", () => {
       ...attempt('r', 'own'),
     ]);
   });
+
+  it('take effect when they are set after the first message', async () => {
+    const bus = await startBus({ queues: { q: {} } });
+    const calls = new Journal();
+    const controllers = [onEvent('e', () => void calls.push('handle'))];
+    const { server } = await startApp(bus, { queue: 'q' }, { controllers });
+    const client = startClient(bus, { queue: 'q' });
+    client.emit('e', 1);
+    await calls.reach(1);
+    server.setOnProcessingEndHook(() => void calls.push('end'));
+    client.emit('e', 2);
+    expect(await calls.reach(3)).toEqual(['handle', 'handle', 'end']);
+  });
 });

@@ -10,6 +10,7 @@ import type { HandlerDecorator } from '../contracts/handle.js';
 import {
   hasPattern,
   parametersOf,
+  recordPattern,
   setParameterType,
   type HandlerExtras,
   type ParameterKind,
@@ -62,7 +63,8 @@ export function BatchPattern(pattern: unknown, options: BatchPatternOptions = {}
     // Pipes get one payload at a time, so they must not be told that it is an array.
     setParameterType(target, name, parameters.indexOf('payload'), itemType ?? Object);
     const decorate = EventPattern(contract?.pattern ?? pattern, SERVICE_BUS, { ...extras, [BATCH]: batch });
-    return (decorate as MethodDecorator)(target, name, descriptor);
+    (decorate as MethodDecorator)(target, name, descriptor);
+    recordPattern(descriptor.value as object, '@BatchPattern');
   };
 }
 

@@ -5,8 +5,8 @@ import type { Delivery } from '../../processing/delivery.js';
 import type { HandlerResult } from '../../processing/handler-result.js';
 import { checkedPayload } from '../contracts/payload-check.js';
 import { ACTIONS, type ServiceBusContext } from '../handlers/context.js';
-import type { CallResult, HandlerCall, Method, MethodStandIn, NextCall } from '../handlers/middleware.js';
-import { markSends } from '../handlers/pending-sends.js';
+import type { CallResult, HandlerCall, MethodStandIn, NextCall } from '../handlers/middleware.js';
+import type { Method } from '../internals/metadata.js';
 import type { CallHandler, Intercept } from '../internals/pipeline.js';
 import type { BatchDeclaration } from './batch-pattern.js';
 
@@ -18,8 +18,7 @@ export class Member implements BatchMember, MethodStandIn {
   readonly delivery: Delivery;
   readonly bytes: number;
   readonly context: ServiceBusContext;
-  /** Takes back what an earlier call of the handler has given to this message's `context.send`. */
-  readonly forgetSends: () => void;
+  private readonly earlierSends: number;
   // These four are known by the time that the member joins a batch.
   intercept!: Intercept;
   method!: Method;
@@ -35,7 +34,7 @@ export class Member implements BatchMember, MethodStandIn {
     ({ delivery: this.delivery, context: this.context } = call);
     // The context has the body as it is after a download or decompression.
     this.bytes = weightOf(call.context.getMessage().body);
-    this.forgetSends = markSends(call.context);
+    this.earlierSends = call.sends.messages.length;
   }
 
   async run(next: NextCall): Promise<CallResult> {
@@ -49,6 +48,11 @@ export class Member implements BatchMember, MethodStandIn {
     // The batch knows more of the result than the pipeline does, unless the error or a filter asks for a settlement.
     const isRequested = seen.kind === 'rejected' || (seen.kind === 'failed' && seen.delayMs !== undefined);
     return isRequested || !this.result || this.result.kind === 'succeeded' ? seen : this.result;
+  }
+
+  /** Takes back what an earlier call of the handler has given to this message's `context.send`. */
+  forgetSends(): void {
+    this.call.sends.messages.length = this.earlierSends;
   }
 
   runInContext<Result>(work: () => Result): Result {

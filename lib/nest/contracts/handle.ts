@@ -6,7 +6,7 @@ import { isContract } from '../../contracts/contract.js';
 import type { EventContract, RequestContract } from '../../contracts/define.js';
 import type { ServiceBusRecord } from '../client/record.js';
 import type { ServiceBusContext } from '../handlers/context.js';
-import { hasPattern, type HandlerExtras } from '../internals/metadata.js';
+import { hasPattern, recordPattern, type HandlerExtras } from '../internals/metadata.js';
 import { SERVICE_BUS } from '../module/tokens.js';
 import { PayloadCheck } from './payload-check.js';
 import { CONTRACT } from './reply-check.js';
@@ -58,6 +58,7 @@ export function Handle(contract: unknown, extras: HandlerExtras = {}): MethodDec
     const { pattern, schema } = contract;
     const withPattern = contract['~contract'] === 'event' ? EventPattern : MessagePattern;
     withPattern<string>(pattern, SERVICE_BUS, { ...extras, [CONTRACT]: contract })(target, name, descriptor);
+    recordPattern(descriptor.value as object, '@Handle');
     if (schema) UseInterceptors(new PayloadCheck(pattern, schema))(target, name, descriptor);
   };
 }

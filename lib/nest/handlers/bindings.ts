@@ -1,4 +1,5 @@
 import { inspect } from 'node:util';
+import type { Type } from '@nestjs/common';
 import type { MessageHandler } from '@nestjs/microservices';
 import { describeError } from '../../common/error-text.js';
 import { ConfigurationError } from '../../common/errors.js';
@@ -6,9 +7,8 @@ import { pathOf } from '../../connection/entity.js';
 import type { Pattern } from '../../message/message.js';
 import { normalizePattern } from '../../message/pattern.js';
 import { hasWildcard } from '../../message/wildcard.js';
-import { METHOD, methodsWithPattern, type HandlerExtras, type HandlerMethod } from '../internals/metadata.js';
-import { classesOf } from '../internals/modules.js';
-import type { Microservice } from '../internals/pipeline.js';
+import { METHOD, methodsWithPattern, patternsOf, replacedPatternsIn } from '../internals/metadata.js';
+import type { HandlerExtras, HandlerMethod } from '../internals/metadata.js';
 import { DEFAULT_NAME } from '../module/tokens.js';
 import type { EndpointConfig } from '../server/server-options.js';
 import { wildcardProblem } from './wildcard-problem.js';
@@ -43,9 +43,10 @@ export class Bindings {
   private readonly byEndpoint = new Map<string, Map<string, Binding[]>>();
   /** Nest cannot report an error while it adds handlers, so these are thrown by `listen`. */
   private readonly problems: string[] = [];
+  private controllers: Type[] = [];
 
   constructor(
-    readonly connectionName: string,
+    private readonly connectionName: string,
     readonly endpoints: EndpointConfig[],
   ) {
     for (const { name } of endpoints) this.byEndpoint.set(name, new Map());
@@ -55,13 +56,32 @@ export class Bindings {
     return this.byEndpoint.get(endpoint) ?? new Map();
   }
 
+  /** Call it before the handlers of these controllers are added. */
+  inspect(controllers: Iterable<Type>): void {
+    this.controllers = [...controllers];
+    for (const { label, decorator } of this.controllers.flatMap(replacedPatternsIn)) {
+      this.problems.push(
+        `${label} has a pattern decorator above ${decorator}, which replaces its pattern. Write one method for each.`,
+      );
+    }
+  }
+
+  /** These bindings or, if Nest has not added the handlers yet, new ones with the handlers that it will add. */
+  orThoseOf(controllers: Type[]): Bindings {
+    if (this.all.length > 0 || this.problems.length > 0 || this.endpoints.length === 0) return this;
+    const bindings = new Bindings(this.connectionName, this.endpoints);
+    bindings.inspect(controllers);
+    for (const { pattern, isEventHandler, extras } of controllers.flatMap(patternsOf))
+      bindings.add(pattern, async () => {}, isEventHandler, extras);
+    return bindings;
+  }
+
   /** Returns the pattern as text, unless it has no such form. */
   add(
     given: Pattern,
     callback: MessageHandler,
     isEventHandler: boolean,
     extras: Binding['extras'],
-    app?: Microservice,
   ): string | undefined {
     const { connectionName = DEFAULT_NAME } = extras as HandlerExtras;
     const isOurs = connectionName === this.connectionName;
@@ -70,7 +90,9 @@ export class Bindings {
     try {
       pattern = normalizePattern(given);
     } catch (error) {
-      if (isOurs) this.problems.push(unusablePattern(given, method?.label ?? findLabel(app, given), error));
+      // Without the module, Nest does not say whose pattern it passes, so we look for it among the controllers.
+      const label = method?.label ?? methodsWithPattern(this.controllers, given).join(' and ');
+      if (isOurs) this.problems.push(unusablePattern(given, label || 'A handler', error));
       return undefined;
     }
     // The text of an object pattern may have a * between two dots too.
@@ -124,10 +146,6 @@ export class Bindings {
     this.of(endpoint.name).set(pattern, [...siblings, binding]);
   }
 
-  get isEmpty(): boolean {
-    return this.all.length === 0 && this.problems.length === 0;
-  }
-
   get hasControllerMethods(): boolean {
     return this.all.some(({ method }) => method !== undefined);
   }
@@ -156,12 +174,6 @@ export class Bindings {
       );
     }
   }
-}
-
-/** Without the module, Nest does not say whose pattern it passes, so we look for it among the controllers. */
-function findLabel(app: Microservice | undefined, pattern: unknown): string {
-  const controllers = app ? classesOf(app.container.getModules(), 'controllers') : [];
-  return methodsWithPattern(controllers, pattern).join(' and ') || 'A handler';
 }
 
 function unusablePattern(pattern: unknown, label: string, error: unknown): string {

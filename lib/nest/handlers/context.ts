@@ -8,11 +8,11 @@ import type { Delivery } from '../../processing/delivery.js';
 import { abandonAfter } from '../../processing/settling/failure-record.js';
 import { OBSERVER, type PipelineObserver } from '../internals/pipeline.js';
 import { deadLetterSchema, type DeadLetterOptions } from './exceptions.js';
+import type { PendingSends } from './pending-sends.js';
 
 // These keys are global, because an app that both imports and requires the package has two copies of this file.
 export const DELIVERY = Symbol.for('nestjs-servicebus.delivery');
 export const ACTIONS = Symbol.for('nestjs-servicebus.actions');
-export const SEND_COUNT = Symbol.for('nestjs-servicebus.send-count');
 
 /** What a handler can do with its message. Middleware intercepts that by setting `context[ACTIONS]` while `next` runs. */
 export interface MessageActions {
@@ -37,8 +37,6 @@ export class ServiceBusContext extends BaseRpcContext<[ReceivedMessage, string]>
   /** @internal */
   [ACTIONS]: MessageActions;
   /** @internal */
-  [SEND_COUNT] = 0;
-  /** @internal */
   [OBSERVER]?: PipelineObserver;
 
   /** @internal */
@@ -47,10 +45,11 @@ export class ServiceBusContext extends BaseRpcContext<[ReceivedMessage, string]>
     pattern: string,
     private readonly endpoint: string,
     message = delivery.message,
+    sends: PendingSends = { messages: [] },
   ) {
     super([withOriginalId(message), pattern]);
     this[DELIVERY] = delivery;
-    this[ACTIONS] = new DirectActions(delivery);
+    this[ACTIONS] = new DirectActions(delivery, sends);
   }
 
   /** The SDK's message, with its body undecoded. A message that was retried or resubmitted as a copy shows its original id. */
@@ -107,7 +106,6 @@ export class ServiceBusContext extends BaseRpcContext<[ReceivedMessage, string]>
    */
   send(sender: string, message: OutgoingMessage): void {
     this[ACTIONS].send(sender, message);
-    this[SEND_COUNT]++;
   }
 
   /** Removes the message, even if the handler then throws. What was given to `send` goes out first. */
@@ -134,15 +132,27 @@ export class ServiceBusContext extends BaseRpcContext<[ReceivedMessage, string]>
   }
 }
 
-/** What holds where no middleware intercepts: before the handlers start, and after they have ended. */
+/** What happens where no middleware intercepts. */
 class DirectActions implements MessageActions {
-  constructor(private readonly delivery: Delivery) {}
+  constructor(
+    private readonly delivery: Delivery,
+    private readonly sends: PendingSends,
+  ) {}
 
-  send(): never {
-    throw sendCameTooLate();
+  send(sender: string, message: OutgoingMessage): void {
+    const { sends } = this;
+    if (!sends.committer || sends.committing || this.delivery.settlement) throw sendCameTooLate();
+    sends.committer.add(sends, sender, message);
   }
 
   settle(settlement: Settlement): Promise<void> {
+    const { committer, messages } = this.sends;
+    if (settlement.kind !== 'complete' || !committer || messages.length === 0)
+      return this.settleNow(settlement);
+    return committer.commit(this.delivery, this.sends).then(() => this.settleNow(settlement));
+  }
+
+  private settleNow(settlement: Settlement): Promise<void> {
     const { origin, settlement: earlier } = this.delivery;
     if (!origin.settle) {
       return Promise.reject(new TransportError('With receiveAndDelete there is nothing to settle.'));

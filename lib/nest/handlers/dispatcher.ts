@@ -1,92 +1,89 @@
 import { isUint8Array } from 'node:util/types';
-import { describeError } from '../../common/error-text.js';
-import { ConfigurationError, NoHandlerError, TransportError } from '../../common/errors.js';
+import { ConfigurationError, TransportError } from '../../common/errors.js';
+import type { LargeBodyReader } from '../../large-bodies/reader.js';
 import { decodeBody } from '../../message/decode.js';
 import { deserialize } from '../../message/deserialize.js';
-import { isReply, returnAddressOf } from '../../message/reply.js';
+import { hasLargeBody } from '../../message/large-body.js';
+import type { ReceivedMessage } from '../../message/message.js';
+import { isReply } from '../../message/reply.js';
 import type { Delivery } from '../../processing/delivery.js';
-import type { HandlerResult } from '../../processing/handler-result.js';
+import type { Failure, HandlerResult } from '../../processing/handler-result.js';
 import { compose, type Next } from '../../processing/middleware.js';
 import type { EndpointConfig } from '../server/server-options.js';
 import { describeHandler, type Binding } from './bindings.js';
 import { ServiceBusContext } from './context.js';
-import { failureOf, requestedResultOf } from './failure.js';
+import { combinedResultOf, failureOf, rejection, requestedResultOf } from './failure.js';
 import { Invocation } from './invocation.js';
-import { REQUIRED_MIDDLEWARE } from './middleware.js';
-import type {
-  CallResult,
-  Decoding,
-  DecodingFailure,
-  HandlerCall,
-  IncomingMiddleware,
-  NextCall,
-  RequiredMiddleware,
-} from './middleware.js';
+import { withRestoredBody } from './large-bodies.js';
+import { requiredMiddlewareOf } from './middleware.js';
+import type { CallResult, HandlerCall, IncomingMiddleware, NextCall } from './middleware.js';
+import type { Committer, PendingSends } from './pending-sends.js';
 import type { Responder } from './responder.js';
 import type { Match, Router } from './router.js';
-import type { UnhandledPolicy } from './unhandled.js';
 
-// This is Nest's own wording, which callers of other transports already know.
-const NO_HANDLER = 'There is no matching message handler defined in the remote service.';
-
-/** The handlers of one match inside their middleware: one handler that replies, or any number for an event. */
-interface Route {
-  replies: boolean;
-  run: NextCall;
+interface DispatcherParts {
+  settings: EndpointConfig;
+  router: Router;
+  middleware: readonly IncomingMiddleware[];
+  largeBodies: LargeBodyReader;
+  committer: Committer;
+  responder: Responder;
+  unhandled: Next<Delivery>;
 }
 
 /** Decodes the messages of one endpoint, and takes each through the middleware to its handlers. */
 export class Dispatcher {
   readonly dispatch: Next<Delivery>;
-  private readonly decode: Next<Decoding>;
-  private readonly routes = new Map<Match, Route>();
+  /** Each handler inside its `aroundHandler` middleware. */
   private readonly handlers = new Map<Binding, NextCall>();
+  /** The handlers of each match that has had a message, inside their `aroundPattern` middleware. */
+  private readonly routes = new Map<Match, NextCall>();
 
-  constructor(
-    private readonly endpoint: EndpointConfig,
-    private readonly router: Router,
-    private readonly middleware: readonly IncomingMiddleware[],
-    private readonly responder: Responder,
-    private readonly unhandled: UnhandledPolicy,
-  ) {
-    for (const binding of new Set(router.matches.flatMap(({ bindings }) => bindings)))
+  constructor(private readonly parts: DispatcherParts) {
+    const { router, middleware } = parts;
+    for (const binding of router.bindings)
       this.handlers.set(binding, withMiddleware(binding, router.siblingsOf(binding), middleware));
-    for (const match of router.matches) this.addRoute(match);
+    for (const each of middleware) each.onSwitchedOn?.(() => this.routes.clear());
     this.dispatch = compose(
       middleware.map(({ aroundDelivery }) => aroundDelivery),
-      (delivery) => this.screen(delivery),
-    );
-    this.decode = compose(
-      middleware.map(({ aroundDecoding }) => aroundDecoding),
-      (decoding) => this.decodeAndRoute(decoding),
+      this.receive.bind(this),
     );
   }
 
-  private screen(delivery: Delivery): Promise<HandlerResult> {
+  private receive(delivery: Delivery): Promise<HandlerResult> {
+    const { settings, router, unhandled, largeBodies } = this.parts;
     const { message } = delivery;
     if (isReply(message)) {
       const error = new TransportError('A reply was sent to a queue that is read for commands and events.');
-      return Promise.resolve({
-        kind: 'rejected',
-        error,
-        reason: 'MisdirectedReply',
-        description: error.message,
-      });
+      return Promise.resolve(rejection(error, 'MisdirectedReply'));
     }
+    const match = router.match(delivery.pattern);
     // A message that is meant for someone else may be in a format that we cannot read, so it is not decoded.
-    if (!this.endpoint.deserializer && !this.routeOf(delivery)) return this.withoutHandler(delivery);
-    return this.decode({ delivery, message, fail: (result) => this.undecodable(delivery, result) });
+    if (!match && !settings.deserializer) return unhandled(delivery);
+    if (!hasLargeBody(message)) return this.decodeAndRun(delivery, message, match);
+    return withRestoredBody(
+      largeBodies,
+      delivery,
+      (restored) => this.decodeAndRun(delivery, restored, match),
+      (failure) => this.undecodable(delivery, match, failure),
+    );
   }
 
-  private async decodeAndRoute({ delivery, message, fail }: Decoding): Promise<HandlerResult> {
-    const { deserializer, retry, name } = this.endpoint;
+  /** `match` is that of the subject. A deserializer may find another. */
+  private async decodeAndRun(
+    delivery: Delivery,
+    message: ReceivedMessage,
+    match: Match | undefined,
+  ): Promise<HandlerResult> {
+    const { settings, router, unhandled } = this.parts;
     let data: unknown;
     try {
       // The copy for the retry queue is made from the message's bytes, so the handler must not be able to change them.
-      const copiesBytes = retry.queue !== undefined;
-      if (deserializer) {
-        const { patterns, data: payload } = await deserialize(deserializer, message, copiesBytes);
-        delivery.pattern = this.router.choose(patterns);
+      const copiesBytes = settings.retry.queue !== undefined;
+      if (settings.deserializer) {
+        const { patterns, data: payload } = await deserialize(settings.deserializer, message, copiesBytes);
+        delivery.pattern = router.choose(patterns);
+        match = router.match(delivery.pattern);
         data = payload;
       } else {
         data = decodeBody(message);
@@ -94,59 +91,57 @@ export class Dispatcher {
       }
     } catch (error) {
       // A deserializer that fetches a schema may throw a RetryLaterException.
-      return fail((requestedResultOf(error, error) ?? { kind: 'rejected', error }) as DecodingFailure);
+      return this.undecodable(delivery, match, requestedResultOf(error) ?? { kind: 'rejected', error });
     }
+    if (!match) return unhandled(delivery);
 
-    const route = this.routeOf(delivery);
-    if (!route) return this.withoutHandler(delivery);
-    const context = new ServiceBusContext(delivery, delivery.pattern ?? '', name, message);
-    return route.run({ delivery, data, context });
+    const sends: PendingSends = { messages: [] };
+    const context = new ServiceBusContext(delivery, delivery.pattern ?? '', settings.name, message, sends);
+    const route = this.routes.get(match) ?? this.addRoute(match);
+    return route({ delivery, data, context, sends });
   }
 
-  private routeOf({ pattern }: Delivery): Route | undefined {
-    const match = this.router.match(pattern);
-    return match && (this.routes.get(match) ?? this.addRoute(match));
-  }
-
-  private addRoute(match: Match): Route {
-    const { bindings } = match;
-    const handlers = bindings.map((binding) => this.handlers.get(binding) as NextCall);
-    const run = compose(
-      this.middleware.map((each) => each.aroundPattern?.(bindings)),
-      (call) => runHandlers(handlers, call),
+  private addRoute(match: Match): NextCall {
+    const handlers = match.bindings.map((binding) => this.handlers.get(binding) as NextCall);
+    const route = compose(
+      this.parts.middleware.map((each) => each.aroundPattern?.(match.bindings)),
+      this.runHandlers.bind(this, handlers),
     );
-    const route = { replies: !bindings[0].isEventHandler, run };
     this.routes.set(match, route);
     return route;
   }
 
-  private undecodable(delivery: Delivery, result: DecodingFailure): HandlerResult | Promise<HandlerResult> {
-    const address = this.routeOf(delivery)?.replies ? this.responder.addressOf(delivery.message) : undefined;
-    if (!address) return result;
-    if (result.kind === 'failed') return this.responder.retryInTime(delivery, address, result);
-    const message = `The request could not be decoded (${describeError(result.error).name}).`;
-    return this.responder.decline(delivery, address, { status: 'error', message }, result);
+  /** They run one at a time, so that the concurrency limits count handlers. Each runs even if another has failed. */
+  private async runHandlers(handlers: NextCall[], call: HandlerCall): Promise<CallResult> {
+    const { committer } = this.parts;
+    const { sends, request } = call;
+    const handlerCall = request ? committer.holdReplies(call, request) : call;
+    sends.committer = committer;
+    let combined: CallResult | undefined;
+    for (const handler of handlers) {
+      const earlierSends = sends.messages.length;
+      let result: CallResult;
+      try {
+        result = await handler(handlerCall);
+      } catch (error) {
+        result = failureOf(call, error);
+      }
+      // A `context.complete()` in the next handler must not send what a failed one has left.
+      if (result.kind !== 'succeeded') sends.messages.length = earlierSends;
+      combined = combined ? combinedResultOf(combined, result) : result;
+    }
+    sends.committer = undefined;
+    const hasWorkLeft = request || sends.messages.length > 0 || sends.committing;
+    return hasWorkLeft ? committer.finish(call, combined!) : combined!;
   }
 
-  private async withoutHandler(delivery: Delivery): Promise<HandlerResult> {
-    const { message, pattern } = delivery;
-    const { name, address: source } = this.endpoint;
-    const what =
-      pattern === undefined ? 'a message without a pattern' : `the pattern ${JSON.stringify(pattern)}`;
-    const error = new NoHandlerError(`The endpoint "${name}" has no handler for ${what}.`);
-
-    // On a subscription another subscriber may answer, and a message without a reply session may be an event.
-    const address = source.subscription === undefined ? returnAddressOf(message) : undefined;
-    if (address?.sessionId !== undefined) {
-      const result: HandlerResult = { kind: 'discarded', error, ending: 'fault' };
-      return this.responder.decline(delivery, address, NO_HANDLER, result);
-    }
-
-    const action = await this.unhandled(message, pattern);
-    if (action === 'complete') return { kind: 'unhandled' };
-    return action === 'dead-letter'
-      ? { kind: 'rejected', error, description: error.message }
-      : { kind: 'failed', error };
+  private async undecodable(
+    delivery: Delivery,
+    match: Match | undefined,
+    failure: Failure,
+  ): Promise<HandlerResult> {
+    const isRequest = match && !match.bindings[0].isEventHandler;
+    return isRequest ? this.parts.responder.declineUndecodable(delivery, failure) : failure;
   }
 }
 
@@ -155,7 +150,7 @@ function withMiddleware(
   siblings: Binding[],
   middleware: readonly IncomingMiddleware[],
 ): NextCall {
-  const required = binding.extras[REQUIRED_MIDDLEWARE] as RequiredMiddleware | undefined;
+  const required = requiredMiddlewareOf(binding);
   if (required && !middleware.some(({ name }) => name === required.name)) {
     throw new ConfigurationError(`${describeHandler(binding)} ${required.complaint}`);
   }
@@ -163,27 +158,4 @@ function withMiddleware(
     middleware.map((each) => each.aroundHandler?.(binding, siblings)),
     (call) => new Invocation(binding, call).run(),
   );
-}
-
-/** They run one at a time, so that the concurrency limits count handlers. Each runs even if another has failed. */
-async function runHandlers(handlers: NextCall[], call: HandlerCall): Promise<CallResult> {
-  let combined: CallResult | undefined;
-  for (const handler of handlers) {
-    let result: CallResult;
-    try {
-      result = await handler(call);
-    } catch (error) {
-      result = failureOf(call, error);
-    }
-    if (!combined || (combined.kind !== 'failed' && weightOf(result) >= weightOf(combined)))
-      combined = result;
-  }
-  return combined as CallResult;
-}
-
-/** A result that brings the message back outweighs a dead letter, which would deny the other handler its next attempt. */
-function weightOf(result: CallResult): number {
-  if (result.kind === 'succeeded') return result.ranNoHandler ? 0 : 1;
-  if (result.kind === 'postponed') return 3;
-  return result.kind === 'failed' ? 4 : 2;
 }

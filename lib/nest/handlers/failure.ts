@@ -3,6 +3,7 @@ import { HttpException } from '@nestjs/common';
 import { RpcException } from '@nestjs/microservices';
 import { describeError } from '../../common/error-text.js';
 import { stringifyJson } from '../../message/exact-json.js';
+import type { Failure } from '../../processing/handler-result.js';
 import { settlementRequestIn } from './exceptions.js';
 import { invalidFieldsIn } from './invalid-fields.js';
 import type { CallResult, HandlerCall } from './middleware.js';
@@ -66,15 +67,35 @@ export function failureBeforeGuards(call: HandlerCall, error: unknown): CallResu
 
 /** The result of a call whose middleware threw. Like a handler, middleware may throw one of our exceptions. */
 export function failureOf(call: HandlerCall, error: unknown): CallResult {
-  const requested = requestedResultOf(error, error);
+  const requested = requestedResultOf(error);
   return requested ? { ...requested, errorReply: toErrorReply(error) } : plainFailure(call, error);
 }
 
 /** What a `RetryLaterException` or a `DeadLetterException` asks for. `error` is reported as the cause. */
-export function requestedResultOf(exception: unknown, error: unknown): CallResult | undefined {
+export function requestedResultOf(exception: unknown, error = exception): Failure | undefined {
   const request = settlementRequestIn(exception);
   if (request?.kind === 'retry') return { kind: 'failed', error, delayMs: request.delayMs };
   return request && { kind: 'rejected', error, reason: request.reason, description: request.description };
+}
+
+/** Dead-letters a message for one of our own errors, whose stack would tell the reader nothing. */
+export function rejection(error: Error, reason?: string): Failure {
+  return { kind: 'rejected', error, reason, description: error.message };
+}
+
+/** The result of two handlers of one event. */
+export function combinedResultOf(earlier: CallResult, later: CallResult): CallResult {
+  const isLaterKept = earlier.kind !== 'failed' && weightOf(later) >= weightOf(earlier);
+  const [kept, other] = isLaterKept ? [later, earlier] : [earlier, later];
+  if (!('error' in other)) return kept;
+  return { ...kept, otherErrors: [...(earlier.otherErrors ?? []), other.error] };
+}
+
+/** A result that brings the message back outweighs a dead letter, which would deny the other handler its next attempt. */
+function weightOf(result: CallResult): number {
+  if (result.kind === 'succeeded') return result.ranNoHandler ? 0 : 1;
+  if (result.kind === 'postponed') return 3;
+  return result.kind === 'failed' ? 4 : 2;
 }
 
 /** An event is retried. A request is not, because its caller gets the error. */

@@ -3,12 +3,11 @@ import { EMPTY, isObservable, tap, type Observable } from 'rxjs';
 import { TransportError } from '../../common/errors.js';
 import { ignore } from '../../common/timers.js';
 import { SUCCEEDED } from '../../processing/handler-result.js';
-import type { HandlerMethod } from '../internals/metadata.js';
+import type { HandlerMethod, Method } from '../internals/metadata.js';
 import { OBSERVER, type CallHandler, type PipelineObserver } from '../internals/pipeline.js';
 import type { Binding } from './bindings.js';
-import { SEND_COUNT } from './context.js';
 import { failureIn, type PipelineTrace } from './failure.js';
-import type { CallResult, HandlerCall, Method } from './middleware.js';
+import type { CallResult, HandlerCall } from './middleware.js';
 import { readToEnd } from './read-to-end.js';
 import { ReplyValues, fixReply } from './reply-values.js';
 import { StreamInterruption } from './stream-interruption.js';
@@ -42,7 +41,7 @@ export class Invocation implements PipelineObserver {
     private readonly binding: Binding,
     readonly call: HandlerCall,
   ) {
-    this.earlierSends = call.context[SEND_COUNT];
+    this.earlierSends = call.sends.messages.length;
     this.values = call.request && new ReplyValues();
     this.interruption = call.request && new StreamInterruption(call);
   }
@@ -52,11 +51,7 @@ export class Invocation implements PipelineObserver {
   }
 
   /** Wraps a controller method, so that its errors can be told from those of its pipes. Other callers notice nothing. */
-  static observe(
-    this: void,
-    method: HandlerMethod,
-    original: (...args: unknown[]) => unknown,
-  ): typeof original {
+  static observe(this: void, method: HandlerMethod, original: Method): Method {
     return function (this: unknown, ...args: unknown[]): unknown {
       const invocation = storage.getStore();
       if (invocation?.binding.method !== method) return original.apply(this, args);
@@ -99,10 +94,6 @@ export class Invocation implements PipelineObserver {
     this.unfinished.add(tracked);
   }
 
-  get standIn(): HandlerCall['standIn'] {
-    return this.call.standIn;
-  }
-
   onGuardsPassed(callHandler: CallHandler): CallHandler {
     this.trace.passedGuards = true;
     this.trace.reachedMethod ||= !this.binding.method;
@@ -116,11 +107,15 @@ export class Invocation implements PipelineObserver {
     }
     this.hasEnteredMethod = this.trace.reachedMethod = true;
     if (this.call.guardsOnly) return EMPTY;
-    return this.standIn ? this.standIn.callInstead(method, args) : method(...args);
+    const { standIn } = this.call;
+    return standIn ? standIn.callInstead(method, args) : method(...args);
   }
 
-  onError(error: unknown): void {
-    if (this.isActive) this.trace.filtered = { error };
+  onError(error: unknown): boolean {
+    if (!this.isActive) return false;
+    this.trace.filtered = { error };
+    // An interceptor may have replaced the method's error, and the result has only that of the method.
+    return !this.trace.thrown || this.trace.thrown.error === error;
   }
 
   private get hasFailed(): boolean {
@@ -128,7 +123,7 @@ export class Invocation implements PipelineObserver {
   }
 
   private get hasSent(): boolean {
-    return this.call.context[SEND_COUNT] > this.earlierSends;
+    return this.call.sends.messages.length > this.earlierSends;
   }
 
   /** An interceptor such as `timeout()` can end the stream while the method runs on. */

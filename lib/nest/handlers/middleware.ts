@@ -1,21 +1,12 @@
-import type { ReceivedMessage } from '../../message/message.js';
 import type { ReturnAddress } from '../../message/reply.js';
 import type { Delivery } from '../../processing/delivery.js';
 import type { HandlerResult } from '../../processing/handler-result.js';
 import type { Middleware, Next } from '../../processing/middleware.js';
+import type { Method } from '../internals/metadata.js';
 import type { InterceptorStandIn } from '../internals/pipeline.js';
 import type { Binding } from './bindings.js';
 import type { ServiceBusContext } from './context.js';
-
-/** A message that is about to be decoded. Middleware may pass on another `message`, which the handlers then see. */
-export interface Decoding {
-  readonly delivery: Delivery;
-  readonly message: ReceivedMessage;
-  /** Ends an attempt whose body could not be read. The caller of a request is told, unless it will run again. */
-  readonly fail: (result: DecodingFailure) => HandlerResult | Promise<HandlerResult>;
-}
-
-export type DecodingFailure = HandlerResult & { kind: 'failed' | 'rejected' };
+import type { PendingSends } from './pending-sends.js';
 
 /** The way back to the caller of a request. */
 export interface RequestCall {
@@ -28,8 +19,6 @@ export interface RequestCall {
   readonly onStream: () => void;
 }
 
-export type Method = (...args: unknown[]) => unknown;
-
 /** Takes the place of a handler's interceptors and method, while its guards, pipes and filters run as usual. It needs the module. */
 export interface MethodStandIn extends InterceptorStandIn {
   /** `args` are what the pipes have made for the method. */
@@ -41,6 +30,7 @@ export interface HandlerCall {
   readonly delivery: Delivery;
   readonly data: unknown;
   readonly context: ServiceBusContext;
+  readonly sends: PendingSends;
   /** Absent for an event. */
   readonly request?: RequestCall;
   /** The database transaction that the handler works in. It ends with this call. */
@@ -61,25 +51,30 @@ export type CallResult = HandlerResult & {
   wasStoppedByGuard?: boolean;
   /** The fields of the payload that a pipe or a contract has refused, for the log. */
   invalidFields?: string[];
+  /** Errors of the same attempt that did not decide its result, for the log. */
+  otherErrors?: unknown[];
 };
 
 export type CallMiddleware = Middleware<HandlerCall, CallResult>;
 export type NextCall = Next<HandlerCall, CallResult>;
 
 /**
- * The one way for a feature to take part in the handling of a message. It has four stages, outermost first.
- * The last two are asked once, at start: they return nothing where the feature is not needed, or throw to fail the start.
+ * The one way for a feature to take part in the handling of a message. It has three stages, outermost first.
+ * The last two are asked once, and return nothing where the feature is not needed, so that it costs a message nothing.
  */
 export interface IncomingMiddleware {
   /** Lets a decorator demand this middleware. See `REQUIRED_MIDDLEWARE`. */
   readonly name?: string;
   /** Runs around a whole attempt, before the body is decoded. */
   readonly aroundDelivery?: Middleware<Delivery>;
-  /** Runs around the decoding and the handlers, but not for a message that is known to have no handler. */
-  readonly aroundDecoding?: Middleware<Decoding>;
-  /** Runs around all handlers of a message. It is asked again when a message first matches several wildcards. */
+  /** Runs around all handlers of a message. It is asked when these handlers get their first message. */
   aroundPattern?(bindings: readonly Binding[]): CallMiddleware | undefined;
-  /** Runs around one handler with its guards, pipes, interceptors and filters. `siblings` are all that can run for the same message, itself included. */
+  /** For a feature that can be switched on in a running app. It calls the listener to have `aroundPattern` asked again. */
+  onSwitchedOn?(listener: () => void): void;
+  /**
+   * Runs around one handler with its guards, pipes, interceptors and filters. It is asked at start, which it may fail
+   * by throwing. `siblings` are all the handlers that can run for the same message, this one included.
+   */
   aroundHandler?(binding: Binding, siblings: readonly Binding[]): CallMiddleware | undefined;
 }
 
@@ -90,4 +85,8 @@ export interface RequiredMiddleware {
   name: string;
   /** The error if it is missing. It continues a sentence that starts with the handler's name. */
   complaint: string;
+}
+
+export function requiredMiddlewareOf({ extras }: Binding): RequiredMiddleware | undefined {
+  return extras[REQUIRED_MIDDLEWARE] as RequiredMiddleware | undefined;
 }

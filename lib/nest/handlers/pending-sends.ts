@@ -1,16 +1,24 @@
 import { ConfigurationError } from '../../common/errors.js';
-import type { Settlement } from '../../connection/settlement.js';
 import type { OutgoingMessage, WireMessage } from '../../message/message.js';
 import type { ReturnAddress } from '../../message/reply.js';
 import type { Delivery } from '../../processing/delivery.js';
 import type { Sender } from '../../sending/sender.js';
 import type { SenderRegistry } from '../module/sender-registry.js';
-import { ACTIONS, sendCameTooLate, type MessageActions } from './context.js';
-import type { CallMiddleware, CallResult, HandlerCall, IncomingMiddleware, NextCall } from './middleware.js';
+import type { CallResult, HandlerCall, RequestCall } from './middleware.js';
 
-export interface PendingSend {
+interface PendingSend {
   sender: Sender;
   message: WireMessage;
+}
+
+/** What the handlers of one message have given to `context.send`. */
+export interface PendingSends {
+  readonly messages: PendingSend[];
+  /** This is set only while the handlers run, and nothing can be added without it. */
+  committer?: Committer;
+  /** The replies that wait behind the messages. */
+  replies?: unknown[];
+  committing?: Promise<void>;
 }
 
 export interface PendingReplies {
@@ -31,7 +39,7 @@ export interface CommitStrategy {
 }
 
 /** Sends each message on its own. A failure may leave some of them sent. */
-export const PLAIN_COMMIT: CommitStrategy = {
+const PLAIN_COMMIT: CommitStrategy = {
   includesReplies: false,
   async commit(_, sends) {
     const bySender = new Map<Sender, WireMessage[]>(sends.map(({ sender }) => [sender, []]));
@@ -44,67 +52,51 @@ export const PLAIN_COMMIT: CommitStrategy = {
   },
 };
 
-/** Makes `context.send` work. The registry is absent on a server without the module. */
-export function pendingSends(
-  senders: SenderRegistry | undefined,
-  strategy: CommitStrategy,
-): IncomingMiddleware {
-  return {
-    aroundPattern: () => (call, next) => new PendingSends(call, senders, strategy).run(next),
-    aroundHandler: (_, siblings) => (siblings.length > 1 ? forgetSendsOfFailedHandler : undefined),
-  };
-}
-
-/** Otherwise a `context.complete()` in the next handler of the same event would send them. */
-const forgetSendsOfFailedHandler: CallMiddleware = async (call, next) => {
-  const forgetSends = markSends(call.context);
-  const result = await next(call);
-  if (result.kind !== 'succeeded') forgetSends();
-  return result;
-};
-
-/** Returns a function that takes back whatever has been given to `context.send` since now. */
-export function markSends(context: HandlerCall['context']): () => void {
-  const { sends } = context[ACTIONS] as PendingSends;
-  const earlier = sends.length;
-  return () => void (sends.length = earlier);
-}
-
-/** Keeps what the handlers of one message give to `context.send`, and sends it when they have succeeded. */
-class PendingSends implements MessageActions {
-  readonly sends: PendingSend[] = [];
-  private readonly inner: MessageActions;
-  private committing?: Promise<void>;
-
+/** Makes `context.send` work: it keeps the messages, and sends them when the handlers have succeeded. */
+export class Committer {
+  /** The registry is absent on a server without the module. */
   constructor(
-    private readonly call: HandlerCall,
     private readonly senders: SenderRegistry | undefined,
-    private readonly strategy: CommitStrategy,
-  ) {
-    this.inner = call.context[ACTIONS];
+    private readonly strategy = PLAIN_COMMIT,
+  ) {}
+
+  add({ messages }: PendingSends, name: string, outgoing: OutgoingMessage): void {
+    if (!this.senders) {
+      throw new ConfigurationError(
+        'context.send() needs ServiceBusModule, where senders are registered. This server was made without it.',
+      );
+    }
+    const sender = this.senders.senderNamed(name);
+    this.strategy.check?.(name, sender, messages.length);
+    const message = sender.encode(outgoing);
+    sender.checkSize(message);
+    messages.push({ sender, message });
   }
 
-  async run(next: NextCall): Promise<CallResult> {
-    const { call, sends, strategy } = this;
-    const { context, request, delivery } = call;
-    // A reply waits behind the sends, so that it does not tell of a success too soon.
-    const values: unknown[] = [];
-    const holdReply = (value: unknown): void =>
-      strategy.includesReplies || sends.length > 0 ? void values.push(value) : request?.reply(value);
+  /** Makes a reply wait behind the sends, so that it does not tell of a success too soon. */
+  holdReplies(call: HandlerCall, request: RequestCall): HandlerCall {
+    const { sends } = call;
+    const reply = (value: unknown): void => {
+      if (this.strategy.includesReplies || sends.messages.length > 0) (sends.replies ??= []).push(value);
+      else request.reply(value);
+    };
+    return { ...call, request: { ...request, reply } };
+  }
 
-    context[ACTIONS] = this;
-    const result = await next(request ? { ...call, request: { ...request, reply: holdReply } } : call);
-    context[ACTIONS] = this.inner;
+  /** Call it when the handlers have ended. It sends what waits, if they have succeeded. */
+  async finish({ delivery, sends, request }: HandlerCall, result: CallResult): Promise<CallResult> {
     if (result.kind !== 'succeeded') {
       // A failure does not take back a `context.complete()` that is under way.
-      await Promise.allSettled([this.committing]);
+      await Promise.allSettled([sends.committing]);
       return result;
     }
 
-    const isAnswered = request && strategy.includesReplies && !this.committing && !delivery.settlement;
-    if (sends.length === 0 && !isAnswered && values.length === 0) return result;
+    const { strategy } = this;
+    const { replies: values = [] } = sends;
+    const isAnswered = request && strategy.includesReplies && !sends.committing && !delivery.settlement;
+    if (sends.messages.length === 0 && !isAnswered && values.length === 0) return result;
     try {
-      await this.commit(isAnswered ? { address: request.address, values } : undefined);
+      await this.commit(delivery, sends, isAnswered ? { address: request.address, values } : undefined);
     } catch (error) {
       const mayRepeat = !request || strategy.mayRepeatAfter?.(error);
       return mayRepeat ? { kind: 'failed', error } : { kind: 'rejected', error, reason: 'SendFailed' };
@@ -113,31 +105,11 @@ class PendingSends implements MessageActions {
     return { ...result, isAnswered };
   }
 
-  send(name: string, outgoing: OutgoingMessage): void {
-    if (this.committing || this.call.delivery.settlement) throw sendCameTooLate();
-    if (!this.senders) {
-      throw new ConfigurationError(
-        'context.send() needs ServiceBusModule, where senders are registered. This server was made without it.',
-      );
-    }
-    const sender = this.senders.senderNamed(name);
-    this.strategy.check?.(name, sender, this.sends.length);
-    const message = sender.encode(outgoing);
-    sender.checkSize(message);
-    this.sends.push({ sender, message });
-  }
-
-  settle(settlement: Settlement): Promise<void> {
-    if (settlement.kind !== 'complete' || this.sends.length === 0) return this.inner.settle(settlement);
-    return this.commit().then(() => this.inner.settle(settlement));
-  }
-
   /** A second call only waits for the first. Nothing is sent for a message that its handler has settled in another way. */
-  private commit(replies?: PendingReplies): Promise<void> {
-    const { delivery } = this.call;
-    const isWanted = !delivery.settlement && (this.sends.length > 0 || replies);
-    return (this.committing ??= isWanted
-      ? this.strategy.commit(delivery, [...this.sends], replies)
+  commit(delivery: Delivery, sends: PendingSends, replies?: PendingReplies): Promise<void> {
+    const isWanted = !delivery.settlement && (sends.messages.length > 0 || replies);
+    return (sends.committing ??= isWanted
+      ? this.strategy.commit(delivery, [...sends.messages], replies)
       : Promise.resolve());
   }
 }

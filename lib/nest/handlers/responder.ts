@@ -1,4 +1,5 @@
 import { detached } from '../../common/detached.js';
+import { describeError } from '../../common/error-text.js';
 import {
   BodyStoreError,
   CallerLeftError,
@@ -11,12 +12,12 @@ import { entityName } from '../../connection/entity.js';
 import type { ReceivedMessage } from '../../message/message.js';
 import { returnAddressOf, type ReturnAddress } from '../../message/reply.js';
 import type { Delivery } from '../../processing/delivery.js';
-import { SUCCEEDED, type HandlerResult } from '../../processing/handler-result.js';
+import { SUCCEEDED, type Failure, type HandlerResult } from '../../processing/handler-result.js';
 import { ReplyStream } from '../../sending/request-reply/reply-stream.js';
 import { asRecord } from '../client/record.js';
 import type { EndpointConfig } from '../server/server-options.js';
 import type { Binding } from './bindings.js';
-import { INTERNAL_ERROR, toErrorReply } from './failure.js';
+import { INTERNAL_ERROR, rejection, toErrorReply } from './failure.js';
 import type { CallMiddleware, CallResult, HandlerCall, IncomingMiddleware, NextCall } from './middleware.js';
 import type { ReplyServices } from './reply-services.js';
 
@@ -68,6 +69,15 @@ export class Responder implements IncomingMiddleware {
     return this.confirm(delivery, stream, stream.fail(errorReply), result);
   }
 
+  /** The caller of a request whose body could not be read is told, unless the request will run again. */
+  async declineUndecodable(delivery: Delivery, failure: Failure): Promise<HandlerResult> {
+    const address = this.addressOf(delivery.message);
+    if (!address) return failure;
+    if (failure.kind === 'failed') return this.retryInTime(delivery, address, failure);
+    const message = `The request could not be decoded (${describeError(failure.error).name}).`;
+    return this.decline(delivery, address, { status: 'error', message }, failure);
+  }
+
   private async respond(call: HandlerCall, address: ReturnAddress, next: NextCall): Promise<HandlerResult> {
     const { delivery } = call;
     const objection = await this.objectionTo(delivery, address);
@@ -110,11 +120,7 @@ export class Responder implements IncomingMiddleware {
   }
 
   /** A request is retried only if its caller will still be waiting after the delay. */
-  retryInTime(
-    { message }: Delivery,
-    { timeoutMs }: ReturnAddress,
-    result: CallResult & { error: unknown },
-  ): HandlerResult {
+  private retryInTime({ message }: Delivery, { timeoutMs }: ReturnAddress, result: Failure): HandlerResult {
     const { error } = result;
     const delayMs = result.kind === 'failed' ? result.delayMs : 0;
     const leftMs = (timeoutMs ?? Infinity) - this.services.clock.ageOf(message);
@@ -129,10 +135,8 @@ export class Responder implements IncomingMiddleware {
   ): Promise<HandlerResult | undefined> {
     const { queue, timeoutMs = Infinity, deadline = Infinity } = address;
     if (!this.isAllowed(queue)) {
-      const error = new TransportError(
-        `The reply queue ${JSON.stringify(queue)} is not among allowedReplyQueues.`,
-      );
-      return { kind: 'rejected', error, reason: 'ReplyQueueNotAllowed', description: error.message };
+      const problem = `The reply queue ${JSON.stringify(queue)} is not among allowedReplyQueues.`;
+      return rejection(new TransportError(problem), 'ReplyQueueNotAllowed');
     }
     const { clock } = this.services;
     // A request that was held up on its way to the broker has used part of its timeout before it was enqueued.
@@ -176,7 +180,7 @@ export class Responder implements IncomingMiddleware {
     stream: ReplyStream,
     sending: Promise<void>,
     result: HandlerResult,
-  ): Promise<HandlerResult> {
+  ): Promise<CallResult> {
     // Freeing the handler's slot starts the next message, which must not inherit the async context of this one.
     detached(() => delivery.releaseSlot());
     try {
@@ -185,7 +189,8 @@ export class Responder implements IncomingMiddleware {
     } catch (error) {
       if (isFaultOfReply(error) || error instanceof BodyStoreError)
         await stream.failInstead(INTERNAL_ERROR).catch(ignore);
-      return { kind: 'rejected', error, reason: 'ReplyUndeliverable' };
+      const otherErrors = 'error' in result ? [result.error] : [];
+      return { kind: 'rejected', error, reason: 'ReplyUndeliverable', otherErrors };
     }
   }
 }

@@ -14,6 +14,7 @@ interface Wildcard extends Match {
 
 /** Finds the handlers of one endpoint for the pattern of a message. */
 export class Router {
+  readonly bindings: Binding[];
   private readonly exact = new Map<string, Match>();
   /** The most specific one is first. */
   private readonly wildcards: Wildcard[];
@@ -21,6 +22,7 @@ export class Router {
   private readonly combinations = new Map<string, Match>();
 
   constructor(patterns: Map<string, Binding[]>) {
+    this.bindings = [...patterns.values()].flat();
     const all = Array.from(patterns, ([declared, bindings]) => ({ declared, bindings }));
     this.wildcards = all
       .filter(({ bindings }) => bindings[0].isWildcard)
@@ -31,11 +33,6 @@ export class Router {
       const others = match.bindings[0].isEventHandler ? this.wildcardsFor(match.declared) : [];
       this.exact.set(match.declared, combine([match, ...others]));
     }
-  }
-
-  /** One match for each declared pattern. Together they hold every handler. */
-  get matches(): Match[] {
-    return [...this.exact.values(), ...this.wildcards];
   }
 
   match(pattern: string | undefined): Match | undefined {

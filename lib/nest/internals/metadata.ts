@@ -1,4 +1,5 @@
 /** Reads and writes the metadata that Nest's pattern decorators put on a method. */
+import { isDeepStrictEqual } from 'node:util';
 import type { Type } from '@nestjs/common';
 import { MetadataScanner } from '@nestjs/core';
 import {
@@ -22,13 +23,15 @@ export interface HandlerMethod {
 /** The key under which a handler's extras name its method. */
 export const METHOD = Symbol('method');
 
+const OWN_PATTERN = Symbol.for('nestjs-servicebus.own-pattern');
+
 /** What may follow the pattern in `@MessagePattern` and `@EventPattern`. */
 export interface HandlerExtras {
   endpoint?: string;
   connectionName?: string;
 }
 
-export interface DeclaredHandler {
+interface DeclaredHandler {
   name: string;
   extras: HandlerExtras;
 }
@@ -37,36 +40,26 @@ export interface DeclaredHandler {
 export function handlersOf(type: Type): DeclaredHandler[] {
   return new MetadataScanner().getAllMethodNames(type.prototype).flatMap((name) => {
     const method = type.prototype[name];
-    const isOurs =
-      Reflect.hasMetadata(PATTERN_HANDLER_METADATA, method) &&
-      (Reflect.getMetadata(TRANSPORT_METADATA, method) ?? SERVICE_BUS) === SERVICE_BUS;
+    const isOurs = hasPattern(method) && declarationOf(method).transport === SERVICE_BUS;
     return isOurs ? [{ name, extras: Reflect.getMetadata(PATTERN_EXTRAS_METADATA, method) ?? {} }] : [];
   });
 }
 
-export interface DeclaredPattern {
-  pattern: Pattern;
-  isEventHandler: boolean;
-  extras: Record<string | symbol, unknown>;
-}
-
 /** What Nest will pass to `addHandler` when it binds this controller. */
-export function patternsOf(controller: Type): DeclaredPattern[] {
+export function patternsOf(
+  controller: Type,
+): { pattern: Pattern; isEventHandler: boolean; extras: Record<string, unknown> }[] {
   return handlersOf(controller).flatMap(({ name, extras }) => {
-    const method = controller.prototype[name];
-    const isEventHandler = Reflect.getMetadata(PATTERN_HANDLER_METADATA, method) === PatternHandler.EVENT;
-    const patterns: Pattern[] = Reflect.getMetadata(PATTERN_METADATA, method);
+    const { patterns, isEventHandler } = declarationOf(controller.prototype[name]);
     return patterns.map((pattern) => ({ pattern, isEventHandler, extras: { ...extras } }));
   });
 }
 
 /** The `Controller.method` of each handler that has this very pattern. */
-export function methodsWithPattern(controllers: Iterable<Type>, pattern: unknown): string[] {
-  return [...controllers].flatMap((controller) =>
+export function methodsWithPattern(controllers: Type[], pattern: unknown): string[] {
+  return controllers.flatMap((controller) =>
     handlersOf(controller)
-      .filter(({ name }) =>
-        Reflect.getMetadata(PATTERN_METADATA, controller.prototype[name]).includes(pattern),
-      )
+      .filter(({ name }) => declarationOf(controller.prototype[name]).patterns.includes(pattern as Pattern))
       .map(({ name }) => `${controller.name}.${name}`),
   );
 }
@@ -74,6 +67,29 @@ export function methodsWithPattern(controllers: Iterable<Type>, pattern: unknown
 /** Whether a pattern decorator has run on the method. Nest lets a second one replace the first in silence. */
 export function hasPattern(method: unknown): boolean {
   return Reflect.hasMetadata(PATTERN_METADATA, method as object);
+}
+
+/** Records the pattern that one of our decorators has just given the method, for `replacedPatternsIn`. */
+export function recordPattern(method: object, decorator: string): void {
+  Reflect.defineMetadata(OWN_PATTERN, { decorator, declared: declarationOf(method) }, method);
+}
+
+/** The methods on which a later decorator has replaced the pattern of one of ours. */
+export function replacedPatternsIn(controller: Type): { label: string; decorator: string }[] {
+  return new MetadataScanner().getAllMethodNames(controller.prototype).flatMap((name) => {
+    const method = controller.prototype[name];
+    const own = Reflect.getMetadata(OWN_PATTERN, method);
+    if (!own || isDeepStrictEqual(own.declared, declarationOf(method))) return [];
+    return [{ label: `${controller.name}.${name}`, decorator: own.decorator }];
+  });
+}
+
+function declarationOf(method: object): { patterns: Pattern[]; isEventHandler: boolean; transport: unknown } {
+  return {
+    patterns: Reflect.getMetadata(PATTERN_METADATA, method),
+    isEventHandler: Reflect.getMetadata(PATTERN_HANDLER_METADATA, method) === PatternHandler.EVENT,
+    transport: Reflect.getMetadata(TRANSPORT_METADATA, method) ?? SERVICE_BUS,
+  };
 }
 
 /** Adds to a handler's extras, whether its pattern decorator has run yet or not. */
@@ -106,7 +122,7 @@ export function setParameterType(prototype: object, name: string | symbol, index
   Reflect.defineMetadata('design:paramtypes', types, prototype, name);
 }
 
-type Method = (...args: unknown[]) => unknown;
+export type Method = (...args: unknown[]) => unknown;
 
 /** Replaces a handler on its class with a wrapper that has the same metadata. A second call changes nothing. */
 export function wrapHandler(

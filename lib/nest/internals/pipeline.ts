@@ -3,7 +3,7 @@
  * ends a stream while its handler runs on, so a transport cannot learn from the result what became of a message.
  * These parts are alike in Nest 11 and 12. They are changed only in a microservice whose strategy is ours.
  */
-import type { ArgumentsHost } from '@nestjs/common';
+import { IntrinsicException, type ArgumentsHost } from '@nestjs/common';
 import type { ApplicationConfig, ModulesContainer } from '@nestjs/core';
 import { NestMicroservice } from '@nestjs/microservices';
 import { EMPTY } from 'rxjs';
@@ -30,15 +30,16 @@ export interface InterceptorStandIn {
 
 /** The observer is found through the arguments of the call. The async context would not do, since an app's shared socket can mix it up. */
 export interface PipelineObserver {
-  readonly standIn?: InterceptorStandIn;
+  readonly call: { readonly standIn?: InterceptorStandIn };
   /** The guards have let the message through. Returns what the innermost interceptor shall call. */
   onGuardsPassed(callHandler: CallHandler): CallHandler;
-  /** An error is about to be given to the exception filters. */
-  onError(error: unknown): void;
+  /** An error is about to be given to the exception filters. Returns whether the transport will log it. */
+  onError(error: unknown): boolean;
 }
 
 interface ExceptionsHandler {
   handle(error: unknown, host: ArgumentsHost, ...rest: unknown[]): unknown;
+  handleUnknownError(error: unknown, status: string): unknown;
   setCustomFilters(filters: object[]): void;
 }
 
@@ -111,10 +112,14 @@ function instrument({
   // Errors are read from the exceptions handler, because RpcProxy does not see those of request-scoped constructors.
   filters.create = (...args) => {
     const handler = createHandler(...args);
-    const handle = handler.handle.bind(handler);
+    const handle: ExceptionsHandler['handle'] = Reflect.get(handler, 'handle');
+    // Nest logs an error that no filter has taken, unless it is an IntrinsicException. The reply is the same for both.
+    const withoutLog: ExceptionsHandler = Object.create(handler);
+    withoutLog.handleUnknownError = (_, status) =>
+      handler.handleUnknownError(new IntrinsicException(), status);
     handler.handle = (error, host, ...rest) => {
-      observerIn(host.getArgs())?.onError(error);
-      return handle(error, host, ...rest);
+      const isLoggedByUs = observerIn(host.getArgs())?.onError(error);
+      return handle.call(isLoggedByUs ? withoutLog : handler, error, host, ...rest);
     };
     return handler;
   };
@@ -122,8 +127,9 @@ function instrument({
   interceptors.intercept = (all, args, instance, method, next, type) => {
     const observer = observerIn(args);
     const callHandler = observer?.onGuardsPassed(next) ?? next;
-    if (!observer?.standIn) return intercept(all, args, instance, method, callHandler, type);
-    return observer.standIn.interceptInstead(args, callHandler, (otherArgs, otherHandler) =>
+    const standIn = observer?.call.standIn;
+    if (!standIn) return intercept(all, args, instance, method, callHandler, type);
+    return standIn.interceptInstead(args, callHandler, (otherArgs, otherHandler) =>
       interceptors.intercept(all, otherArgs, instance, method, otherHandler, type),
     );
   };
@@ -142,8 +148,9 @@ async function probe({
   const thrown = new Error('A probe.');
   let seen: unknown;
   const observer: PipelineObserver = {
+    call: {},
     onGuardsPassed: () => () => Promise.reject(thrown),
-    onError: (error) => (seen = error),
+    onError: (error) => (seen = error) === thrown,
   };
   const args = [null, { [OBSERVER]: observer }];
   const handler = exceptionFiltersContext.create({}, ignore, '');

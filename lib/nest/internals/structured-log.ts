@@ -4,7 +4,7 @@
  */
 import type { Log } from '../../common/log.js';
 
-export type LogFields = Record<string, string | number>;
+type LogFields = Record<string, string | number>;
 
 /** The members by which we recognise the logger that the app has installed. */
 interface AppLogger {
@@ -19,15 +19,24 @@ interface AppLogger {
 
 type NestLogger = Record<keyof Log, (...args: unknown[]) => void> & { localInstance?: AppLogger };
 
+/** A log that takes a stack trace at every level. */
+type StackLog = Record<keyof Log, (line: string, stack?: string) => void>;
+
 /** Returns a log that adds the fields to each line. The app may install another logger at any time. */
-export function withFields(log: Log, fields: LogFields): Log {
+export function withFields(log: Log, fields: LogFields): StackLog {
   const logger = log as NestLogger;
   const at = (level: keyof Log) => (line: string, stack?: string) =>
-    logger[level](...argumentsFor(logger.localInstance ?? {}, line, fields, stack));
+    logger[level](...argumentsFor(logger.localInstance ?? {}, level, line, fields, stack));
   return { debug: at('debug'), log: at('log'), warn: at('warn'), error: at('error') };
 }
 
-function argumentsFor(logger: AppLogger, line: string, fields: LogFields, stack?: string): unknown[] {
+function argumentsFor(
+  logger: AppLogger,
+  level: keyof Log,
+  line: string,
+  fields: LogFields,
+  stack?: string,
+): unknown[] {
   const isPino = typeof logger.logger?.assign === 'function';
   if (isPino && logger.structuredParams === undefined) return [{ ...fields, stack }, line];
 
@@ -35,5 +44,8 @@ function argumentsFor(logger: AppLogger, line: string, fields: LogFields, stack?
   const takesParams = isPino
     ? logger.structuredParams
     : stringifyParams && options?.json && options.structuredParams !== false;
-  return [line, ...(takesParams ? [fields] : []), ...(stack === undefined ? [] : [stack])];
+  if (stack === undefined) return takesParams ? [line, fields] : [line];
+  // Only `error` has a parameter for the stack. The other levels would log it as a second entry.
+  if (level === 'error') return takesParams ? [line, fields, stack] : [line, stack];
+  return takesParams ? [line, { ...fields, stack }] : [`${line}\n${stack}`];
 }

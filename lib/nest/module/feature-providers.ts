@@ -1,4 +1,4 @@
-import { Module, type Provider } from '@nestjs/common';
+import type { Provider } from '@nestjs/common';
 import { z } from 'zod';
 import { ConfigurationError } from '../../common/errors.js';
 import { callback, validate } from '../../common/validate.js';
@@ -26,7 +26,7 @@ const asyncSchema = z.strictObject({
 });
 
 /** What each name stands for in one app. Given two providers of one name, Nest would silently pick one. */
-class FeatureNames {
+export class FeatureNames {
   private readonly destinations = new Map<string, string>();
 
   claim(owner: string, destination: string): void {
@@ -38,9 +38,6 @@ class FeatureNames {
     );
   }
 }
-
-@Module({ providers: [FeatureNames], exports: [FeatureNames] })
-export class FeatureNamesModule {}
 
 export function featureProviders(options: ServiceBusFeatureAsyncOptions): {
   internal: Provider;

@@ -1,4 +1,4 @@
-import { Inject, Injectable, Logger, Module } from '@nestjs/common';
+import { Inject, Injectable, Logger } from '@nestjs/common';
 import type { OnApplicationBootstrap, OnModuleDestroy, OnModuleInit } from '@nestjs/common';
 import { ModulesContainer } from '@nestjs/core';
 import { ConfigurationError } from '../../common/errors.js';
@@ -9,22 +9,25 @@ import { Invocation } from '../handlers/invocation.js';
 import type { IncomingMiddleware } from '../handlers/middleware.js';
 import { handlersOf, wrapHandler } from '../internals/metadata.js';
 import { classesOf, startModule } from '../internals/modules.js';
+import type { ServerHost } from '../server/endpoint-factory.js';
 import type { ServiceBusServer } from '../server/server.js';
+import { SenderRegistry } from './sender-registry.js';
 import { DEFAULT_NAME } from './tokens.js';
 
 const LISTEN_REMINDER_MS = 5_000;
 
 /**
- * The one owner of start and stop order in an app. Its module is the last to start and the first to
+ * Decides when the servers of an app start and stop. Its module is the last to start and the first to
  * stop, so no handler meets a provider that is not ready or no longer there.
  */
 @Injectable()
-export class Lifecycle implements OnModuleInit, OnApplicationBootstrap, OnModuleDestroy {
+export class Lifecycle implements ServerHost, OnModuleInit, OnApplicationBootstrap, OnModuleDestroy {
   /** Middleware for every server of the app. Add to it before `listen`, from a constructor or a factory. */
   readonly middleware: IncomingMiddleware[] = [];
   /** By connection name. */
   readonly servers = new Map<string, ServiceBusServer>();
   readonly isolation = new Isolation();
+  readonly senders: SenderRegistry;
   private starters: (() => void)[] | undefined = [];
   private readonly stoppers: (() => Promise<void>)[] = [];
   private reminder?: NodeJS.Timeout;
@@ -32,6 +35,7 @@ export class Lifecycle implements OnModuleInit, OnApplicationBootstrap, OnModule
 
   // The handlers are wrapped in the constructor, because a hybrid app binds its handlers before any init hook.
   constructor(@Inject(ModulesContainer) private readonly modules: ModulesContainer) {
+    this.senders = new SenderRegistry(modules);
     startModule('last', modules, Lifecycle);
     for (const controller of classesOf(this.modules, 'controllers')) {
       for (const handler of handlersOf(controller)) wrapHandler(controller, handler, Invocation.observe);
@@ -113,6 +117,3 @@ export class Lifecycle implements OnModuleInit, OnApplicationBootstrap, OnModule
     }
   }
 }
-
-@Module({ providers: [Lifecycle], exports: [Lifecycle] })
-export class LifecycleModule {}

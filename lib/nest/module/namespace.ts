@@ -1,10 +1,10 @@
 import { Logger } from '@nestjs/common';
 import { z } from 'zod';
 import { endsWithin } from '../../common/timers.js';
+import { callback } from '../../common/validate.js';
 import { Connection } from '../../connection/connection.js';
 import { connectionShape, type ConnectionOptions } from '../../connection/options.js';
 import { isTransient } from '../../connection/translate-error.js';
-import { outgoingHook } from '../../sending/outgoing-hook.js';
 import { ClaimCheck } from '../../large-bodies/claim-check.js';
 import {
   largeBodySchema,
@@ -13,15 +13,23 @@ import {
 } from '../../large-bodies/options.js';
 import { LargeBodyWriter } from '../../sending/large-body-writer.js';
 import { OutgoingPipeline } from '../../sending/middleware.js';
+import { outgoingHook, type OutgoingHook } from '../../sending/outgoing-hook.js';
 import { SenderFactory } from '../../sending/sender-factory.js';
 import { sendMetrics } from '../../telemetry/send-metrics.js';
 import { sendTracing } from '../../telemetry/send-tracing.js';
 import type { EntityRequirement, ProvisionMode } from '../../topology/declarations.js';
 import { Provisioner } from '../../topology/provisioner.js';
+import type { IncomingHook } from '../handlers/incoming-hook.js';
 import { DECLARER, UNCONNECTED, isTopologyProcess, type Declarer } from '../topology/declarer.js';
-import { hooksSchema, type ServiceBusHooks } from './hooks.js';
 import { namespaceOverrideScope } from './namespace-override.js';
 import { DEFAULT_NAME } from './tokens.js';
+
+export interface ServiceBusHooks {
+  /** Gives properties for every event, request, reply and outbox row. It runs synchronously, in the caller's async context. */
+  outgoing?: OutgoingHook;
+  /** Runs around the guards, the inbox and the handlers of each attempt. It must call `next`, which rejects if they fail. */
+  incoming?: IncomingHook;
+}
 
 export interface NamespaceOptions extends ConnectionOptions, LargeBodyOptions {
   /** Tells several namespaces in one app apart. Default `'default'`. */
@@ -36,7 +44,12 @@ export const namespaceShape = {
   ...connectionShape,
   ...largeBodySchema.shape,
   connectionName: z.string().min(1).optional(),
-  hooks: hooksSchema.optional(),
+  hooks: z
+    .strictObject({
+      outgoing: callback<OutgoingHook>().optional(),
+      incoming: callback<IncomingHook>().optional(),
+    })
+    .optional(),
   provision: z
     .union([z.enum(['create', 'verify']), z.literal(false)], "Expected 'create', 'verify' or false")
     .optional(),
@@ -52,13 +65,14 @@ export class Namespace {
   readonly hooks: ServiceBusHooks;
   readonly largeBodies: LargeBodySettings;
   readonly provisioner: Provisioner;
+  /** Present only under the test kit. */
+  readonly override = namespaceOverrideScope.getStore();
   /** An endpoint's requirements are left to its server, which knows them before it has declared them. */
   readonly [DECLARER]: Declarer = () => ({
     connectionName: this.name,
     requirements: this.requirements.filter(({ use }) => use === 'send' || use === 'replies'),
   });
   private readonly logger = new Logger('ServiceBus');
-  private readonly override = namespaceOverrideScope.getStore();
   private readonly requirements: EntityRequirement[] = [];
   private providedCount = 0;
   private checks: (() => Promise<void>)[] = [];

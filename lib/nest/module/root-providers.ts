@@ -14,7 +14,6 @@ import type {
   ServiceBusOptionsFactory,
 } from './module-options.js';
 import { Namespace } from './namespace.js';
-import { SenderRegistry } from './sender-registry.js';
 import {
   DEFAULT_NAME,
   getAdminClientToken,
@@ -66,43 +65,26 @@ export function rootProviders(connectionName = DEFAULT_NAME): Provider[] {
     },
     {
       provide: server,
-      inject: [options, namespace, Lifecycle, ModulesContainer],
-      useFactory(
-        given: ServiceBusModuleOptions,
-        shared: Namespace,
-        lifecycle: Lifecycle,
-        modules: ModulesContainer,
-      ): ServiceBusServer {
-        const host = {
-          namespace: shared,
-          middleware: lifecycle.middleware,
-          isolation: lifecycle.isolation,
-          senders: new SenderRegistry(modules),
-          whenReady: lifecycle.whenReady.bind(lifecycle),
-        };
-        const created = new ServiceBusServer(given, host);
+      inject: [options, namespace, Lifecycle],
+      useFactory(given: ServiceBusModuleOptions, shared: Namespace, lifecycle: Lifecycle): ServiceBusServer {
+        const created = new ServiceBusServer(given, shared, lifecycle);
         lifecycle.addServer(connectionName, created);
         return created;
       },
     },
-    { provide: `${namespace} hooks`, inject: [options, namespace, server], useFactory: namespaceHooks },
+    { provide: `${namespace} hooks`, inject: [namespace, server], useFactory: namespaceHooks },
     {
       provide: getSdkClientToken(connectionName),
       inject: [namespace],
       useFactory: ({ connection }: Namespace) => connection.client,
     },
-    {
-      provide: getAdminClientToken(connectionName),
-      inject: [namespace],
-      useFactory: adminClientOf,
-    },
+    { provide: getAdminClientToken(connectionName), inject: [namespace], useFactory: adminClientOf },
     ...(connectionName === DEFAULT_NAME ? [{ provide: ServiceBusServer, useExisting: server }] : []),
   ];
 }
 
 /** The module starts first and shuts down last, so senders work in every other module's hooks. */
 function namespaceHooks(
-  options: ServiceBusModuleOptions,
   namespace: Namespace,
   server: ServiceBusServer,
 ): OnModuleInit & OnApplicationShutdown {
@@ -110,7 +92,7 @@ function namespaceHooks(
   return {
     onModuleInit() {
       if (server.getHandlers().size > 0) server.declareRequirements();
-      else if (!isDeclared) namespace.require(...queueRequirementsOf(options));
+      else if (!isDeclared) namespace.require(...queueRequirementsOf(server));
       isDeclared = true;
       return namespace.prepare();
     },
@@ -122,9 +104,9 @@ function namespaceHooks(
  * A hybrid app may bind its handlers only after init. Its subscriptions wait for their patterns,
  * but its queues cannot: a sender would create them without the sessions that an endpoint needs.
  */
-function queueRequirementsOf(options: ServiceBusModuleOptions): EntityRequirement[] {
-  return readServerOptions(options)
-    .endpoints.filter(({ address }) => address.subscription === undefined)
+function queueRequirementsOf(server: ServiceBusServer): EntityRequirement[] {
+  return server.endpointConfigs
+    .filter(({ address }) => address.subscription === undefined)
     .flatMap((endpoint) => requirementsOf(endpoint, new Map()))
     .filter(({ use }) => use === 'receive');
 }

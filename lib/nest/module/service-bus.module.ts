@@ -1,6 +1,6 @@
 import { Module, type DynamicModule } from '@nestjs/common';
-import { FeatureNamesModule, featureProviders } from './feature-providers.js';
-import { LifecycleModule } from './lifecycle.js';
+import { FeatureNames, featureProviders } from './feature-providers.js';
+import { Lifecycle } from './lifecycle.js';
 import type {
   ServiceBusFeatureAsyncOptions,
   ServiceBusFeatureOptions,
@@ -12,6 +12,10 @@ import { optionsProviders, rootProviders } from './root-providers.js';
 // With 'deep-hash' module ids, Nest takes two features whose factories have the same text for one, and keeps the first.
 const FEATURE_NUMBER = 'ServiceBusModule.forFeature number';
 let features = 0;
+
+/** What an app has once, however often it imports `ServiceBusModule`. Nest shows the name in its start-up log. */
+@Module({ providers: [Lifecycle, FeatureNames], exports: [Lifecycle, FeatureNames] })
+class ServiceBusCoreModule {}
 
 @Module({})
 export class ServiceBusModule {
@@ -25,9 +29,9 @@ export class ServiceBusModule {
     return {
       module: ServiceBusModule,
       global: true,
-      imports: [...(options.imports ?? []), LifecycleModule],
+      imports: [...(options.imports ?? []), ServiceBusCoreModule],
       providers: [...optionsProviders(options), ...providers],
-      exports: [...providers, LifecycleModule],
+      exports: [...providers, ServiceBusCoreModule],
     };
   }
 
@@ -41,7 +45,7 @@ export class ServiceBusModule {
     const { internal, exported } = featureProviders(options);
     return {
       module: ServiceBusModule,
-      imports: [...(options.imports ?? []), FeatureNamesModule],
+      imports: [...(options.imports ?? []), ServiceBusCoreModule],
       providers: [internal, ...exported, { provide: FEATURE_NUMBER, useValue: ++features }],
       exports: exported,
     };

@@ -1,4 +1,5 @@
 import type { Log } from '../../common/log.js';
+import { LargeBodyReader } from '../../large-bodies/reader.js';
 import { Endpoint } from '../../processing/endpoint.js';
 import type { Isolation } from '../../processing/isolation.js';
 import { RateLimiter } from '../../processing/rate-limit/rate-limiter.js';
@@ -6,18 +7,18 @@ import type { OutageEvidence } from '../../processing/settling/breaker.js';
 import { endpointTelemetry } from '../../telemetry/endpoint-telemetry.js';
 import { Transactions } from '../../transactions/transactions.js';
 import { BatchHandlers } from '../batches/batch-handlers.js';
+import { batchDeclarationIn } from '../batches/batch-pattern.js';
 import { replyCheck } from '../contracts/reply-check.js';
 import type { Binding } from '../handlers/bindings.js';
 import { Dispatcher } from '../handlers/dispatcher.js';
 import { incomingHook } from '../handlers/incoming-hook.js';
-import { restoreLargeBodies } from '../handlers/large-bodies.js';
 import type { IncomingMiddleware } from '../handlers/middleware.js';
-import { PLAIN_COMMIT, pendingSends } from '../handlers/pending-sends.js';
+import { Committer } from '../handlers/pending-sends.js';
 import { rateLimit } from '../handlers/rate-limit.js';
 import type { ReplyServices } from '../handlers/reply-services.js';
 import { Responder } from '../handlers/responder.js';
 import { Router } from '../handlers/router.js';
-import { unhandledPolicyOf } from '../handlers/unhandled.js';
+import { unhandledMessages } from '../handlers/unhandled.js';
 import type { Namespace } from '../module/namespace.js';
 import { namespaceOverrideScope, type NamespaceOverride } from '../module/namespace-override.js';
 import type { SenderRegistry } from '../module/sender-registry.js';
@@ -26,21 +27,31 @@ import type { ServerEvents } from './events.js';
 import type { EndpointConfig } from './server-options.js';
 import { transactionalCommit } from './transactional.js';
 
-/** What the endpoints of one server share. */
+/** What the module gives the servers of an app. */
+export interface ServerHost {
+  /** What other modules have added, such as the inbox. */
+  readonly middleware: readonly IncomingMiddleware[];
+  readonly senders: SenderRegistry;
+  readonly isolation: Isolation;
+  /** Calls back once the app's init hooks have ended, which may be at once. */
+  whenReady(start: () => void): void;
+}
+
 export interface ServerParts {
   namespace: Namespace;
+  /** Absent without the module. */
+  host: ServerHost | undefined;
   /** Runs Nest's processing hooks. */
   processingHooks: IncomingMiddleware;
-  /** What other modules have added, such as the inbox. */
-  middleware: readonly IncomingMiddleware[];
-  /** Absent without the module. */
-  senders: SenderRegistry | undefined;
+  log: Log;
+  events: ServerEvents;
+}
+
+/** What the endpoints of one server share. */
+export interface SharedParts extends ServerParts {
   isolation: Isolation;
   outageEvidence: OutageEvidence;
   replies: ReplyServices;
-  override: NamespaceOverride | undefined;
-  log: Log;
-  events: ServerEvents;
   closed: AbortSignal;
   onStateChange: () => void;
 }
@@ -49,13 +60,12 @@ export interface ServerParts {
 export function createEndpoint(
   settings: EndpointConfig,
   patterns: Map<string, Binding[]>,
-  server: ServerParts,
+  server: SharedParts,
 ): Endpoint {
-  const { connection, senders } = server.namespace;
+  const { namespace, host, log, events, onStateChange } = server;
+  const { connection, senders, override } = namespace;
   const transactions = settings.transactional ? new Transactions(connection) : undefined;
-  const commit = transactions
-    ? transactionalCommit(settings.name, transactions, server.namespace)
-    : PLAIN_COMMIT;
+  const commitStrategy = transactions && transactionalCommit(settings.name, transactions, namespace);
   const router = new Router(patterns);
   const declaredPatternOf = (pattern: string | undefined): string | undefined =>
     router.match(pattern)?.declared;
@@ -71,23 +81,29 @@ export function createEndpoint(
   );
   const responder = new Responder(server.replies, settings);
   const limiter = RateLimiter.of(settings);
-  const batches = BatchHandlers.of(settings, [...patterns.values()].flat(), telemetry.batchTracing);
-  // Within each stage, the first is the outermost.
-  const middleware = [
-    ...telemetry.middleware,
-    keepOverride(server.override),
-    rateLimit(limiter, responder),
-    restoreLargeBodies(server.namespace.largeBodies),
-    server.processingHooks,
-    incomingHook(server.namespace.hooks.incoming, responder),
+  const batches = router.bindings.some(({ extras }) => batchDeclarationIn(extras))
+    ? new BatchHandlers(settings, telemetry.batchTracing, override)
+    : undefined;
+  const { dispatch } = new Dispatcher({
+    settings,
+    router,
     responder,
-    pendingSends(server.senders, commit),
-    batches ?? {},
-    ...server.middleware,
-    replyCheck,
-  ];
-  const unhandled = unhandledPolicyOf(settings, connection);
-  const { dispatch } = new Dispatcher(settings, router, middleware, responder, unhandled);
+    largeBodies: new LargeBodyReader(namespace.largeBodies),
+    committer: new Committer(host?.senders, commitStrategy),
+    unhandled: unhandledMessages(settings, connection, responder),
+    // Within each stage, the first is the outermost.
+    middleware: [
+      ...telemetry.middleware,
+      keepOverride(override),
+      rateLimit(limiter, responder),
+      server.processingHooks,
+      incomingHook(namespace.hooks.incoming, responder),
+      responder,
+      batches ?? {},
+      ...(host?.middleware ?? []),
+      replyCheck,
+    ],
+  });
 
   const retrySender =
     settings.retry.queue === undefined
@@ -99,13 +115,7 @@ export function createEndpoint(
     handler: dispatch,
     admission: limiter ?? batches?.admission,
     declaredPatternOf,
-    observer: new EndpointLogger(
-      settings.name,
-      server.log,
-      server.events,
-      server.onStateChange,
-      telemetry.metrics,
-    ),
+    observer: new EndpointLogger(settings.name, log, events, onStateChange, telemetry.metrics),
     isolation: server.isolation,
     outageEvidence: server.outageEvidence,
     openSource: (address, receiveMode) =>

@@ -20,7 +20,7 @@ export class EndpointGroup {
 
   /** Without `mayReceive` they stay paused, whatever the app asks for. */
   constructor(
-    configs: EndpointConfig[],
+    readonly configs: EndpointConfig[],
     private readonly mayReceive: boolean,
   ) {
     this.names = configs.map(({ name }) => name);
@@ -88,8 +88,10 @@ export class EndpointGroup {
   private namesFor(name: string | undefined): string[] {
     if (name === undefined) return this.names;
     if (this.names.includes(name)) return [name];
-    throw new ConfigurationError(
-      `There is no endpoint "${name}". The endpoints are: ${this.names.join(', ')}.`,
-    );
+    throw unknownEndpoint(name, this.names);
   }
+}
+
+export function unknownEndpoint(name: string, names: string[]): Error {
+  return new ConfigurationError(`There is no endpoint "${name}". The endpoints are: ${names.join(', ')}.`);
 }

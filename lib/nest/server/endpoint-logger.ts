@@ -1,8 +1,9 @@
-import { describeError, printable, summarizeError } from '../../common/error-text.js';
-import { TransportError } from '../../common/errors.js';
+import { describeError, printable, redact, summarizeError } from '../../common/error-text.js';
+import { NoHandlerError, TransportError } from '../../common/errors.js';
 import type { Log } from '../../common/log.js';
 import { originalIdOf } from '../../message/message.js';
 import type { Delivery } from '../../processing/delivery.js';
+import type { Failure } from '../../processing/handler-result.js';
 import type { EndpointObserver } from '../../processing/observer.js';
 import type { BreakerChange } from '../../processing/settling/breaker.js';
 import type { Outcome, SettlementDecision } from '../../processing/settling/retry-policy.js';
@@ -14,6 +15,7 @@ import type { ServerEvents } from './events.js';
 
 const GUARD_REFUSALS_IN_A_ROW = 5;
 const UNSETTLED_LOG_EVERY_MS = 10_000;
+const MAX_CAUSES = 5;
 
 /** Turns what happens at one endpoint into log lines and events. It never logs a body. */
 export class EndpointLogger implements EndpointObserver {
@@ -32,11 +34,12 @@ export class EndpointLogger implements EndpointObserver {
   }
 
   onOutcome(delivery: Delivery, decision: SettlementDecision): void {
-    const { outcome, delayMs, failure } = decision;
+    const { outcome, delayMs, settlement } = decision;
+    const failure = decision.failure as (CallResult & Failure) | undefined;
     this.metrics?.onOutcome(delivery, outcome);
-    if (failure) this.logFailure(delivery, decision, failure.error);
-    else this.logOwnDeadLetter(delivery, decision);
-    this.guardRefusals = (failure as CallResult | undefined)?.wasStoppedByGuard ? this.guardRefusals + 1 : 0;
+    if (failure) this.logFailure(delivery, decision, failure);
+    else if (settlement.kind === 'dead-letter') this.logOwnDeadLetter(delivery, outcome, settlement.reason);
+    this.guardRefusals = failure?.wasStoppedByGuard ? this.guardRefusals + 1 : 0;
     if (this.guardRefusals === GUARD_REFUSALS_IN_A_ROW) this.adviseOnGuards();
     if (!this.events.hasListener('outcome')) return;
     const { pattern, message, attempt } = delivery;
@@ -105,11 +108,12 @@ export class EndpointLogger implements EndpointObserver {
 
   private logFailure(
     delivery: Delivery,
-    { outcome, delayMs, failure, settlement }: SettlementDecision,
-    error: unknown,
+    { outcome, delayMs, settlement }: SettlementDecision,
+    failure: CallResult & Failure,
   ): void {
-    const ending = outcome === 'dropped' ? failure?.ending : undefined;
-    const cause = describeCause(error, (failure as CallResult | undefined)?.invalidFields);
+    const { error, invalidFields, otherErrors = [] } = failure;
+    const ending = failure.kind === 'discarded' && outcome === 'dropped' ? failure.ending : undefined;
+    const cause = describeCause(error, invalidFields);
     if (ending === 'refusal')
       return this.logAbout(delivery, 'log', `was refused, and its caller got an error reply. ${cause}`);
     if (ending === 'caller-left') return this.logAbout(delivery, 'warn', `has no caller any more. ${cause}`);
@@ -118,20 +122,21 @@ export class EndpointLogger implements EndpointObserver {
     const sequel = ending === 'fault' ? 'its caller got an error reply' : `is ${fate}`;
     const line = `failed, and ${sequel}. ${fateOfSession(delivery, outcome)}${cause}`;
     // A message that the breaker holds is logged at debug level, because the outage has been reported and these would fill the log.
-    if (outcome === 'retried')
-      return this.logAbout(delivery, settlement.kind === 'release' && delayMs > 0 ? 'debug' : 'warn', line);
-    // Only the frames are logged, because the stack's first lines repeat the error's message without escaping it.
-    const frames = describeError(error)
-      .stack?.split('\n')
-      .filter((frame) => /^\s+at /.test(frame));
-    this.logAbout(delivery, 'error', line, frames?.map((frame) => printable(frame)).join('\n'));
+    if (settlement.kind === 'release' && delayMs > 0) return this.logAbout(delivery, 'debug', line);
+    const level = outcome === 'retried' ? 'warn' : 'error';
+    // A missing handler and a retry that was asked for are no fault that a stack would help to find.
+    const isPlanned =
+      error instanceof NoHandlerError || (failure.kind === 'failed' && failure.delayMs !== undefined);
+    this.logAbout(delivery, level, line, isPlanned ? undefined : stackOf(error));
+    for (const other of otherErrors)
+      this.logAbout(delivery, level, `also had another error. ${describeCause(other)}`, stackOf(other));
   }
 
   /** A handler that calls `context.deadLetter()` knows of its message, but what becomes of the session is news. */
-  private logOwnDeadLetter(delivery: Delivery, { outcome, settlement }: SettlementDecision): void {
+  private logOwnDeadLetter(delivery: Delivery, outcome: Outcome, reason: string): void {
     const fate = fateOfSession(delivery, outcome);
-    if (!fate || settlement.kind !== 'dead-letter') return;
-    const line = `was given up by its handler, and is ${outcome}. ${fate}Reason: ${printable(settlement.reason, 200)}`;
+    if (!fate) return;
+    const line = `was given up by its handler, and is ${outcome}. ${fate}Reason: ${printable(reason, 200)}`;
     this.logAbout(delivery, outcome === 'parked' ? 'error' : 'warn', line);
   }
 
@@ -155,6 +160,18 @@ function fateOfSession(delivery: Delivery, outcome: Outcome): string {
   if (outcome === 'parked') return `${name} is parked until resumeSession() is called. `;
   if (delivery.isReprocessed) return '';
   return `${name} goes on without it; onDeadLetter: 'park-session' would stop the session. `;
+}
+
+/** The frames of an error and of its causes. The first lines of a stack are left out, since they repeat the message unescaped. */
+function stackOf(error: unknown, depth = 0): string | undefined {
+  const lines = describeError(error).stack?.split('\n');
+  const frames = lines?.filter((line) => /^\s+at /.test(line)).map((frame) => printable(redact(frame)));
+  // Our own errors say what matters of their cause, which may quote the body. A getter is not run, since it could throw.
+  const hasCause = frames && depth < MAX_CAUSES && !(error instanceof TransportError);
+  const cause: unknown = hasCause ? Object.getOwnPropertyDescriptor(error, 'cause')?.value : undefined;
+  const causeStack = cause === undefined ? undefined : stackOf(cause, depth + 1);
+  if (causeStack !== undefined) frames?.push(`Caused by: ${summarizeError(cause)}`, causeStack);
+  return frames?.join('\n');
 }
 
 function describeCause(error: unknown, invalidFields: string[] = []): string {

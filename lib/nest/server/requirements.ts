@@ -1,7 +1,13 @@
 import type { EntityRequirement, ReceiveRequirement } from '../../topology/declarations.js';
 import { matchesAll } from '../../topology/rules/rules.js';
-import type { Binding } from '../handlers/bindings.js';
+import type { Binding, Bindings } from '../handlers/bindings.js';
 import type { EndpointConfig } from './server-options.js';
+
+/** What the endpoints of a server need in their namespace. It throws if a handler could not be bound. */
+export function serverRequirementsOf(bindings: Bindings): EntityRequirement[] {
+  bindings.assertSound();
+  return bindings.endpoints.flatMap((endpoint) => requirementsOf(endpoint, bindings.of(endpoint.name)));
+}
 
 /** What an endpoint with these handlers needs in its namespace. */
 export function requirementsOf(

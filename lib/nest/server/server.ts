@@ -1,55 +1,32 @@
 import { Logger } from '@nestjs/common';
 import { Server, type CustomTransportStrategy, type MessageHandler } from '@nestjs/microservices';
 import { detached } from '../../common/detached.js';
-import { ClosedError, ConfigurationError } from '../../common/errors.js';
+import { ConfigurationError } from '../../common/errors.js';
 import { Listeners } from '../../common/listeners.js';
-import { endsWithin, ignore } from '../../common/timers.js';
-import { retryWhileUnavailable } from '../../connection/retry.js';
 import type { Pattern } from '../../message/message.js';
 import type { EndpointActivity } from '../../processing/endpoint.js';
-import { Isolation } from '../../processing/isolation.js';
-import { fitToDeliveryLimit } from '../../processing/parking/delivery-limit.js';
 import type { ParkedSession } from '../../processing/parking/parked-sessions.js';
 import { demandParking } from '../../processing/parking/parking.js';
 import type { ResumeAction, ResumeReport } from '../../processing/parking/resume.js';
 import type { MessageFilter } from '../../processing/reprocessing/dead-letter-scan.js';
 import { toSequenceNumber, type SequenceNumber } from '../../processing/reprocessing/deferred.js';
-import { isReplayProcess } from '../../processing/reprocessing/replay-offer.js';
 import type { RunReport } from '../../processing/reprocessing/run.js';
 import type { SessionSlots } from '../../processing/sessions/slot-usage.js';
-import { OutageEvidence } from '../../processing/settling/breaker.js';
 import { Bindings, type Binding } from '../handlers/bindings.js';
-import type { IncomingMiddleware } from '../handlers/middleware.js';
-import { createReplyServices, type ReplyServices } from '../handlers/reply-services.js';
-import { ON_BINDING, announceBinding, observePipeline, unsupportedNest } from '../internals/pipeline.js';
-import type { Microservice } from '../internals/pipeline.js';
+import { classesOf } from '../internals/modules.js';
+import { ON_BINDING, announceBinding, type Microservice } from '../internals/pipeline.js';
 import { processingHooks } from '../internals/processing-hooks.js';
 import { Namespace } from '../module/namespace.js';
-import { namespaceOverrideScope } from '../module/namespace-override.js';
-import type { SenderRegistry } from '../module/sender-registry.js';
 import { SERVICE_BUS } from '../module/tokens.js';
 import { DECLARER, type Declarer } from '../topology/declarer.js';
-import { serverRequirements } from '../topology/server-requirements.js';
-import { createEndpoint } from './endpoint-factory.js';
-import { EndpointGroup } from './endpoint-group.js';
+import { BoundApp } from './bound-app.js';
+import type { ServerHost } from './endpoint-factory.js';
+import type { EndpointGroup } from './endpoint-group.js';
 import type { ServerEvents, ServiceBusServerEvents, ServiceBusStatus } from './events.js';
-import { GlobalEnhancers } from './global-enhancers.js';
-import { offerReplay, withCaller } from './reprocessing.js';
-import { requirementsOf } from './requirements.js';
-import { readServerOptions } from './server-options.js';
-import type { EndpointConfig, ServerConfig, ServiceBusServerOptions } from './server-options.js';
-
-const CLOSE_REPLIES_MS = 250;
-
-/** What the module gives its server. */
-export interface ServerHost {
-  namespace: Namespace;
-  middleware: readonly IncomingMiddleware[];
-  senders: SenderRegistry;
-  isolation: Isolation;
-  /** Calls back once the app's init hooks have ended, which may be at once. */
-  whenReady(start: () => void): void;
-}
+import { withCaller } from './reprocessing.js';
+import { serverRequirementsOf } from './requirements.js';
+import { readServerOptions, type EndpointConfig, type ServiceBusServerOptions } from './server-options.js';
+import { ServerRuntime } from './server-runtime.js';
 
 /** The transport strategy: runs `@MessagePattern` and `@EventPattern` handlers on queues and subscriptions. */
 export class ServiceBusServer
@@ -60,46 +37,33 @@ export class ServiceBusServer
   /** Tells Nest 12 that we log failed events ourselves. */
   override readonly propagatesEventHandlerErrors: boolean = true;
   /** @internal */
-  readonly [DECLARER]: Declarer = (controllers) => serverRequirements(this.bindings, controllers);
-  private readonly log = new Logger('ServiceBusServer');
-  private readonly events: ServerEvents = new Listeners(
-    'server',
-    ['error', 'outcome', 'breaker', 'gap'],
-    this.log,
-  );
-  private readonly config: ServerConfig;
+  readonly [DECLARER]: Declarer = (controllers) => ({
+    connectionName: this.namespace.name,
+    requirements: serverRequirementsOf(this.bindings.orThoseOf(controllers)),
+  });
+  private readonly events: ServerEvents;
   private readonly namespace: Namespace;
   private readonly bindings: Bindings;
+  private readonly runtime: ServerRuntime;
   private readonly endpoints: EndpointGroup;
-  private readonly replies: ReplyServices;
-  private readonly isolation: Isolation;
-  private readonly outageEvidence = new OutageEvidence();
-  private readonly closed = new AbortController();
-  private readonly processingHooks = processingHooks(this);
-  private readonly override = namespaceOverrideScope.getStore();
-  private readonly isForReplay = isReplayProcess();
-  /** Absent if the handlers were added by hand, and not by Nest. */
-  private binding?: { observed: Promise<void>; enhancers: GlobalEnhancers; app: Microservice };
-  private requirementsDeclared = false;
   private listening?: Promise<void>;
-  private closing?: Promise<void>;
 
   constructor(options: ServiceBusServerOptions);
   /** @internal */
-  constructor(options: ServiceBusServerOptions, host: ServerHost);
-  constructor(
-    options: ServiceBusServerOptions,
-    private readonly host?: ServerHost,
-  ) {
+  constructor(options: ServiceBusServerOptions, shared: Namespace, host: ServerHost);
+  constructor(options: ServiceBusServerOptions, shared?: Namespace, host?: ServerHost) {
     super();
     announceBinding();
-    this.config = readServerOptions(options);
-    this.namespace = host?.namespace ?? new Namespace(options);
-    this.bindings = new Bindings(this.namespace.name, this.config.endpoints);
-    this.endpoints = new EndpointGroup(this.config.endpoints, !this.isForReplay);
-    this.isolation = host?.isolation ?? new Isolation();
-    this.namespace.provisioner.onGap = (endpoint) => this.events.emit('gap', endpoint);
-    this.replies = createReplyServices(this.namespace, this.config.endpoints, this.log);
+    const config = readServerOptions(options);
+    const log = new Logger('ServiceBusServer');
+    this.events = new Listeners('server', ['error', 'outcome', 'breaker', 'gap'], log);
+    const namespace = shared ?? new Namespace(options);
+    this.namespace = namespace;
+    namespace.provisioner.onGap = (endpoint) => this.events.emit('gap', endpoint);
+    this.bindings = new Bindings(namespace.name, config.endpoints);
+    const parts = { namespace, host, processingHooks: processingHooks(this), log, events: this.events };
+    this.runtime = new ServerRuntime(config, this.bindings, parts, (status) => this._status$.next(status));
+    this.endpoints = this.runtime.endpoints;
   }
 
   override addHandler(
@@ -108,7 +72,7 @@ export class ServiceBusServer
     isEventHandler = false,
     extras: Binding['extras'] = {},
   ): void {
-    const route = this.bindings.add(pattern, callback, isEventHandler, extras, this.binding?.app);
+    const route = this.bindings.add(pattern, callback, isEventHandler, extras);
     if (route === undefined) return;
     // Only getHandlers() reads this map. The base method is not called, because it would chain the callbacks of one pattern.
     this.messageHandlers.set(route, Object.assign(callback, { isEventHandler, extras }));
@@ -116,7 +80,7 @@ export class ServiceBusServer
 
   /** Calls back when receiving can work, or with the reason why not. */
   listen(callback: (error?: unknown) => void): void {
-    this.listening ??= detached(() => this.start()).catch(async (error) => {
+    this.listening ??= detached(() => this.runtime.start()).catch(async (error) => {
       await this.close();
       throw error;
     });
@@ -125,7 +89,7 @@ export class ServiceBusServer
 
   /** Stops receiving, and resolves when the handlers have ended and their messages are settled. */
   close(): Promise<void> {
-    return (this.closing ??= detached(() => this.shutDown()));
+    return this.runtime.close();
   }
 
   on<Name extends keyof ServiceBusServerEvents, Listener extends ServiceBusServerEvents[Name]>(
@@ -143,12 +107,12 @@ export class ServiceBusServer
   /** Stops taking messages. Running handlers go on, and are not waited for. */
   async pause(endpoint?: string): Promise<void> {
     await detached(() => this.endpoints.pause(endpoint));
-    this.publishStatus();
+    this.runtime.publishStatus();
   }
 
   resume(endpoint?: string): void {
     detached(() => this.endpoints.resume(endpoint));
-    this.publishStatus();
+    this.runtime.publishStatus();
   }
 
   /** Whether the endpoint, or every endpoint, has started and is not paused. */
@@ -209,14 +173,8 @@ export class ServiceBusServer
 
   /** @internal */
   [ON_BINDING](microservice: Microservice): void {
-    const observed = observePipeline(microservice);
-    // Nest binds handlers where it cannot report an error, so the error waits for `listen`.
-    observed.catch(ignore);
-    this.binding = {
-      observed,
-      enhancers: new GlobalEnhancers(microservice.applicationConfig),
-      app: microservice,
-    };
+    this.runtime.boundApp = new BoundApp(microservice);
+    this.bindings.inspect(classesOf(microservice.container.getModules(), 'controllers'));
   }
 
   /** @internal The test kit uses it to skip the waits for a breaker, a rate limit or a batch. */
@@ -226,94 +184,16 @@ export class ServiceBusServer
 
   /** @internal */
   get endpointConfigs(): readonly EndpointConfig[] {
-    return this.config.endpoints;
+    return this.endpoints.configs;
   }
 
   /** @internal */
   get awaitsListen(): boolean {
-    return !this.listening && this.config.endpoints.length > 0;
+    return !this.listening && this.endpoints.configs.length > 0;
   }
 
   /** @internal The module calls it early, so that subscriptions exist before an init hook publishes. */
   declareRequirements(): void {
-    if (this.requirementsDeclared) return;
-    this.bindings.assertSound();
-    this.requirementsDeclared = true;
-    for (const settings of this.config.endpoints) {
-      this.namespace.require(...requirementsOf(settings, this.bindings.of(settings.name)));
-    }
-  }
-
-  private async start(): Promise<void> {
-    for (const line of this.bindings.describe()) this.log.log(line);
-    this.declareRequirements();
-    if (!this.binding && this.bindings.hasControllerMethods) throw unsupportedNest();
-    await this.binding?.observed;
-    await this.namespace.prepare();
-    await this.namespace.explainDelay(
-      Promise.all(this.config.endpoints.map((settings) => this.open(settings))),
-    );
-    if (this.host) this.host.whenReady(() => this.startReceiving());
-    else this.startReceiving();
-  }
-
-  /** In a hybrid app this may come after `listen`, and then an error fails the app's `init()`. */
-  private startReceiving(): void {
-    try {
-      this.binding?.enhancers.assertNoneCameLate();
-    } catch (error) {
-      void this.close();
-      throw error;
-    }
-    detached(() => this.endpoints.start());
-    this.publishStatus();
-    if (this.isForReplay) detached(() => this.offerReplay());
-  }
-
-  private offerReplay(): void {
-    this.log.log('This process was started to replay dead letters, so its endpoints take no live message.');
-    const app = this.binding?.app ?? this;
-    offerReplay(this.namespace.connection.host, this.config.endpoints, this.endpoints, () => app.close());
-  }
-
-  private async open(config: EndpointConfig): Promise<void> {
-    const start = { timeoutMs: this.config.startTimeoutMs, closed: this.closed.signal };
-    const settings = await fitToDeliveryLimit(config, this.namespace.connection, this.log, start);
-    this.closed.signal.throwIfAborted();
-    const endpoint = createEndpoint(settings, this.bindings.of(settings.name), {
-      namespace: this.namespace,
-      processingHooks: this.processingHooks,
-      middleware: this.host?.middleware ?? [],
-      senders: this.host?.senders,
-      isolation: this.isolation,
-      outageEvidence: this.outageEvidence,
-      replies: this.replies,
-      override: this.override,
-      log: this.log,
-      events: this.events,
-      closed: this.closed.signal,
-      onStateChange: () => this.publishStatus(),
-    });
-    this.endpoints.add(settings.name, endpoint);
-    await retryWhileUnavailable(() => endpoint.check(), this.config.startTimeoutMs, this.closed.signal);
-  }
-
-  private async shutDown(): Promise<void> {
-    this.closed.abort(new ClosedError('The server is closed.'));
-    await this.endpoints.stop();
-    await this.namespace.provisioner.removeBroadcasts();
-    // A short wait is enough: any reply that is still unsent belongs to a request that was released, and will run again.
-    await endsWithin(
-      CLOSE_REPLIES_MS,
-      Promise.all([this.replies.senders.close(), this.replies.streamChecks.close()]),
-    );
-    if (!this.host) await this.namespace.close();
-    this._status$.next('disconnected');
-  }
-
-  private publishStatus(): void {
-    const states = Object.values(this.endpoints.activity).map(({ state }) => state);
-    if (this.closed.signal.aborted || states.includes('starting')) return;
-    detached(() => this._status$.next(states.includes('reconnecting') ? 'reconnecting' : 'connected'));
+    this.runtime.declareRequirements();
   }
 }

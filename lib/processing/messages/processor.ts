@@ -208,9 +208,8 @@ export class Processor implements Consumer, LinkSupervisorListener, DeliveryList
     const settling = this.unsettled.size - this.buffer.length - this.slotsInUse - settler.waiting;
     const overflow = settler.overflow + Math.max(settling - MAX_SETTLING, 0);
     const window = settings.maxConcurrentCalls + (overflow > 0 ? -overflow : this.prefetch.count);
-    return (
-      admission.permits(window - this.slotsInUse, this.isRetryQueue) - this.buffer.length - this.links.credit
-    );
+    const wanted = window - this.slotsInUse;
+    return (admission?.permits(wanted, this.isRetryQueue) ?? wanted) - this.buffer.length - this.links.credit;
   }
 
   private grantCreditSoon(): void {

@@ -17,6 +17,7 @@ export class WorkerGate {
   /** The permits that are left when each worker past the gate has one for its next message. It may be negative. */
   get spare(): number {
     const { admission, pool } = this.services;
+    if (!admission) return Infinity;
     return admission.permits(Infinity) - Math.max(this.workers.size - this.waiting - pool.running.size, 0);
   }
 

@@ -7,11 +7,9 @@ export const traceLogger: LoggerService = {
   log(message, context) {
     if (SERVICES.includes(context)) print(context, message);
   },
-  warn: (message) => print('warning', message),
-  error(message, _stack, context) {
-    // Nest prints a handler's error too, without saying which message it was.
-    if (context !== 'RpcExceptionsHandler') print('error', message);
-  },
+  // The stack trace follows the first line of a warning.
+  warn: (message) => print('warning', String(message).split('\n')[0]),
+  error: (message) => print('error', message),
 };
 
 function print(source: string, message: unknown): void {
