@@ -1,12 +1,11 @@
-import { InvalidArgumentError } from 'commander';
+import { InvalidArgumentError, Option } from 'commander';
 import Long from 'long';
 import { z } from 'zod';
 import { entityName, subscriptionName, type SourceAddress } from '../connection/entity.js';
+import { addressOf } from '../operations/notation.js';
+import { normalizeSubject } from '../operations/selection.js';
 
 export const SOURCE_HELP = 'a queue, or a subscription as <topic>/Subscriptions/<name>';
-
-export const SHOWN_BY_DEFAULT = 10;
-export const SHOWN_HELP = `at most this many (default: ${SHOWN_BY_DEFAULT})`;
 
 const ISO_TIME = z.union([
   z.iso.date(),
@@ -35,6 +34,22 @@ export function milliseconds(text: string): number {
   return Math.round(Number(amount) * UNITS_MS[unit as keyof typeof UNITS_MS]);
 }
 
+/** A longer time would overflow a timer, which then fires at once. */
+export function waitingTime(text: string): number {
+  if (milliseconds(text) <= 24 * UNITS_MS.d) return milliseconds(text);
+  throw new InvalidArgumentError('Expected at most 24d.');
+}
+
+/** The help shows the default as it would be typed. */
+export function timeOption(
+  flags: string,
+  description: string,
+  byDefault: string,
+  parse = waitingTime,
+): Option {
+  return new Option(flags, description).argParser(parse).default(parse(byDefault), byDefault);
+}
+
 /** A time of day needs its zone, since the commands print UTC and the reader's clock may not. */
 export function time(text: string): Date {
   const isTime = ISO_TIME.safeParse(text).success;
@@ -57,7 +72,7 @@ export function sourceAddress(text: string): SourceAddress {
       'Name the queue or subscription itself. The dead-letters command reads its dead letters.',
     );
   }
-  const [, entity = text, subscription] = /^(.*)\/subscriptions\/(.*)$/i.exec(text) ?? [];
+  const { entity, subscription } = addressOf(text);
   const { error } = entityName.safeParse(entity);
   const issue = (error ?? subscriptionName.optional().safeParse(subscription).error)?.issues[0];
   if (issue) throw new InvalidArgumentError(`${issue.message}.`);
@@ -74,6 +89,16 @@ export function queueOrTopic(text: string): string {
 export function searchText(text: string): string {
   if (text === '') throw new InvalidArgumentError('Expected some text.');
   return text;
+}
+
+/** Refuses broken JSON. Some shells strip its quotes, and a topic would drop the message, as no rule would match. */
+export function sentPattern(text: string): string {
+  try {
+    if (/^\s*\{.*:/s.test(text)) JSON.parse(text);
+  } catch {
+    throw new InvalidArgumentError(`Write an object pattern as JSON, such as '{"cmd": "sum"}'.`);
+  }
+  return normalizeSubject(text);
 }
 
 /** For an option that may be given several times. */

@@ -1,18 +1,8 @@
 import { createReadStream } from 'node:fs';
-import { addAbortSignal, type Readable } from 'node:stream';
+import { addAbortSignal } from 'node:stream';
 import type { Terminal } from './terminal.js';
 
-const LARGEST_MESSAGE_MB = 100;
-
-export interface InputLimit {
-  megabytes: number;
-  refusal: string;
-}
-
-const ONE_BODY: InputLimit = {
-  megabytes: LARGEST_MESSAGE_MB,
-  refusal: `The body is over ${LARGEST_MESSAGE_MB} MB, which no tier of Service Bus takes.`,
-};
+const ONE_BODY = { megabytes: 100, refusal: 'The body is over 100 MB, which no tier of Service Bus takes.' };
 
 /** Reads a file, or standard input if its name is `-`. */
 export async function readInput(
@@ -21,19 +11,16 @@ export async function readInput(
   limit = ONE_BODY,
 ): Promise<Buffer> {
   const stream = file === '-' ? processContext.stdin : createReadStream(file);
-  return readAll(addAbortSignal(processContext.signal, stream), limit).catch(
-    (cause: NodeJS.ErrnoException) => {
-      throw cause.syscall ? new Error(`${file} could not be read: ${cause.message}`, { cause }) : cause;
-    },
-  );
-}
-
-async function readAll(stream: Readable, { megabytes, refusal }: InputLimit): Promise<Buffer> {
   const chunks: Buffer[] = [];
   let size = 0;
-  for await (const chunk of stream) {
-    if ((size += chunk.length) > megabytes * 2 ** 20) throw new Error(refusal);
-    chunks.push(chunk);
+  try {
+    for await (const chunk of addAbortSignal(processContext.signal, stream)) {
+      if ((size += chunk.length) > limit.megabytes * 2 ** 20) throw new Error(limit.refusal);
+      chunks.push(chunk);
+    }
+  } catch (cause) {
+    const { syscall, message } = cause as NodeJS.ErrnoException;
+    throw syscall ? new Error(`${file} could not be read: ${message}`, { cause }) : cause;
   }
   return Buffer.concat(chunks);
 }

@@ -1,11 +1,11 @@
 import { type Command, Option } from 'commander';
+import { Connection } from '../connection/connection.js';
 import { unwrapPasted } from '../connection/connection-string.js';
 import type { ConnectionSource } from '../connection/options.js';
-import type { OperationContext } from '../operations/operation.js';
+import type { OperationContext, Progress } from '../operations/operation.js';
 import { PEEKS_PER_SECOND, paceFor } from '../operations/pace.js';
 import { url, wholeNumber } from './arguments.js';
 import type { ProcessContext, Terminal } from './terminal.js';
-import { describeProgress } from './views/progress.js';
 
 export interface NamespaceOptions {
   namespace?: string;
@@ -18,38 +18,33 @@ export interface NamespaceOptions {
   rate?: number | 'default';
 }
 
-/** What the task of a command works with. */
+/** What the action of a command works with. */
 export interface Context extends OperationContext {
   readonly terminal: Terminal;
-  /** Prints the result as JSON if that was asked for, and for people otherwise. */
-  report(result: unknown, printText: () => void): void;
+  /** Prints the result as JSON if that was asked for. Otherwise it prints these lines, or lets this function print. */
+  report(result: unknown, text: string | string[] | (() => void)): void;
 }
 
 const CONNECTION_HELP = `
 Connects with the environment variable SERVICE_BUS_CONNECTION_STRING, or through
 Entra ID (az login, a managed identity) to --namespace or SERVICE_BUS_NAMESPACE.`;
 
-/** A command that talks to a namespace. No option takes a secret, since other users can see a command line. */
-export function namespaceCommand(parent: Command, name: string, description: string): Command {
-  const command = parent
-    .command(name)
-    .description(description)
+/** Adds the options of a command that talks to a namespace. None takes a secret, since other users can see a command line. */
+export function withNamespace(command: Command): Command {
+  return command
     .addHelpText('after', CONNECTION_HELP)
-    .option('--json', 'print the result as JSON');
-  const options = [
-    new Option('--namespace <host>', 'such as contoso or contoso.servicebus.windows.net'),
-    new Option('--web-sockets', 'reach it on port 443'),
-    new Option('--custom-endpoint <url>', 'reach it through a gateway').argParser(url),
-    new Option(
-      '--management-endpoint <host:port>',
-      "where its management API is, as with Microsoft's emulator",
-    ),
-    new Option('--timeout <seconds>', 'how long to wait for the broker')
-      .argParser(wholeNumber(1, 3600))
-      .default(10),
-  ];
-  for (const option of options) command.addOption(option.helpGroup('Connection:'));
-  return command;
+    .option('--json', 'print the result as JSON')
+    .optionsGroup('Connection:')
+    .option('--namespace <host>', 'such as contoso or contoso.servicebus.windows.net')
+    .option('--web-sockets', 'reach it on port 443')
+    .option('--custom-endpoint <url>', 'reach it through a gateway', url)
+    .option('--management-endpoint <host:port>', "where its management API is, as with Microsoft's emulator")
+    .option('--timeout <seconds>', 'how long to wait for the broker', wholeNumber(1, 3600), 10)
+    .optionsGroup('Options:');
+}
+
+export function subcommand(group: Command, name: string, description: string): Command {
+  return withNamespace(group.command(name).description(description));
 }
 
 export function rateOption(): Option {
@@ -62,31 +57,41 @@ export function peeksPerSecondOf({ rate }: NamespaceOptions): number | undefined
   return rate === 'default' ? undefined : rate;
 }
 
-export async function connected(
-  options: NamespaceOptions,
+/** Makes an action that runs with a connection. After the context, it gets the command's arguments and options. */
+export function connected<Arguments extends unknown[]>(
   terminal: Terminal,
-  task: (context: Context) => Promise<void>,
-): Promise<void> {
-  const { env, signal } = terminal.processContext;
-  const { Connection } = await import('../connection/connection.js');
-  const connection = new Connection({
-    connection: await sourceOf(options, env),
-    operationTimeoutMs: options.timeout * 1000,
-  });
-  const report: Context['report'] = (result, printText) =>
-    options.json ? terminal.json(result) : printText();
-  try {
-    await task({
+  action: (context: Context, ...args: Arguments) => Promise<void>,
+): (this: Command, ...args: Arguments) => Promise<void> {
+  return async function (...args) {
+    const options = this.opts<NamespaceOptions>();
+    const { env, signal } = terminal.processContext;
+    const source = await sourceOf(options, env);
+    const connection = new Connection({ connection: source, operationTimeoutMs: options.timeout * 1000 });
+    const context: Context = {
       connection,
       terminal,
       signal,
-      report,
       pace: options.rate === undefined ? undefined : paceFor(connection, peeksPerSecondOf(options)),
-      onProgress: (progress) => terminal.progress(describeProgress(progress)),
-    });
-  } finally {
-    await connection.close();
-  }
+      onProgress(progress) {
+        // The last step would only repeat the result.
+        if (progress.done !== progress.total) terminal.progress(describeProgress(progress));
+      },
+      report(result, text) {
+        if (options.json) terminal.json(result);
+        else if (typeof text === 'function') text();
+        else terminal.print(text);
+      },
+    };
+    await action(context, ...args).finally(() => connection.close());
+  };
+}
+
+function describeProgress({ step, done, total }: Progress): string {
+  if (step === 'listed') return `Listed ${done} entities`;
+  if (step === 'read') return `Read ${done} messages`;
+  if (step === 'swept') return `Swept ${done} of ${total} sessions`;
+  if (step === 'removed' || step === 'sent') return `${done} of ${total} messages ${step}`;
+  return `${done} of ${total} dead letters ${step}`;
 }
 
 export async function sourceOf(

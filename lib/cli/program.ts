@@ -1,43 +1,32 @@
 import { Command, CommanderError } from 'commander';
 import { redact } from '../common/error-text.js';
 import { EntityNotFoundError } from '../common/errors.js';
-import { addConsoleCommand } from './commands/console.js';
-import { addCreateCommand } from './commands/create.js';
-import { addDeadLettersCommand } from './commands/dead-letters.js';
-import { addDescribeCommand } from './commands/describe.js';
-import { addDoctorCommand } from './commands/doctor.js';
-import { addEmulatorCommand } from './commands/emulator.js';
-import { addListCommand } from './commands/list.js';
-import { addPeekCommand } from './commands/peek.js';
-import { addPurgeCommand } from './commands/purge.js';
-import { addRequestCommand } from './commands/request.js';
-import { addScheduledCommand } from './commands/scheduled.js';
-import { addSearchCommand } from './commands/search.js';
-import { addSendCommand } from './commands/send.js';
-import { addSessionsCommand } from './commands/sessions.js';
-import { addSweepRepliesCommand } from './commands/sweep-replies.js';
-import { addTopologyCommand } from './commands/topology.js';
+import { explainError } from '../operations/operation.js';
 import { Terminal, type ProcessContext } from './terminal.js';
 
-/** Each function declares a command. Its code, and with it the SDK or the emulator, is imported only when it runs. */
-const COMMANDS = [
-  addConsoleCommand,
-  addListCommand,
-  addDescribeCommand,
-  addPeekCommand,
-  addSearchCommand,
-  addSendCommand,
-  addRequestCommand,
-  addDeadLettersCommand,
-  addScheduledCommand,
-  addSessionsCommand,
-  addPurgeCommand,
-  addSweepRepliesCommand,
-  addCreateCommand,
-  addTopologyCommand,
-  addDoctorCommand,
-  addEmulatorCommand,
-];
+/** Each command has a file of its name in `commands/`, which adds its arguments, options and action. */
+const COMMANDS = {
+  console: 'look into the namespace in a browser, until it is interrupted',
+  list: 'list the entities and their message counts',
+  describe: "print an entity's settings, and a subscription's rules",
+  peek: 'look at messages without locking them or their sessions',
+  search: 'find messages and dead letters by an id, a property or text in the body',
+  send: 'send one message',
+  request: 'call a @MessagePattern handler, and print its reply',
+  'dead-letters': 'find, replay, resubmit, purge or restore dead letters',
+  scheduled: 'list or cancel scheduled messages',
+  sessions: "list an entity's sessions or the parked ones, or read their state",
+  purge: 'delete the active messages of a queue or subscription for good',
+  'sweep-replies': 'remove the replies to clients that are long gone',
+  create: 'create a queue, a topic or a subscription, unless it exists',
+  topology: 'print the entities, rules and roles that an app needs, without reaching a namespace',
+  doctor: 'check the way to the namespace, the sign-in, and what an app needs there',
+  emulator: 'run a Service Bus namespace in memory, until it is interrupted',
+};
+
+interface CommandFile {
+  define(command: Command, terminal: Terminal): void;
+}
 
 const EXIT = { done: 0, failed: 1, misused: 2 };
 
@@ -55,9 +44,15 @@ export async function run(args: string[], processContext: ProcessContext): Promi
       writeErr: (text) => terminal.note(linesOf(redact(text))),
     })
     .showHelpAfterError('Add --help to see how the command is used.');
-  for (const add of COMMANDS) add(program, terminal);
 
   try {
+    for (const [name, description] of Object.entries(COMMANDS)) {
+      const command = program.command(name).description(description);
+      // Loading the SDK, Nest and the emulator takes a second, so only the command that is named is loaded.
+      if (!args.includes(name)) continue;
+      const file: CommandFile = await import(`./commands/${name}.js`);
+      file.define(command, terminal);
+    }
     await program.parseAsync(args, { from: 'user' });
     await terminal.flush();
     return EXIT.done;
@@ -72,11 +67,9 @@ export async function run(args: string[], processContext: ProcessContext): Promi
 
 function explain(error: Error, signal: AbortSignal): string {
   if (error.name === 'AbortError' && signal.aborted) return 'Interrupted.';
-  // The library's own message suggests an option of the Nest module, which is of no use here.
-  if (error instanceof EntityNotFoundError) {
-    const path = error.entityPath.replace(/\/\$.*/, '');
-    const hint = /^[^/]+\/[^/]+$/.test(path) ? ' Write a subscription as <topic>/Subscriptions/<name>.' : '';
-    return `${JSON.stringify(path)} does not exist. The list command shows what does.${hint}`;
-  }
-  return redact(error.message).replace('pass { namespace }', 'pass --namespace');
+  const text = explainError(error);
+  if (!(error instanceof EntityNotFoundError)) return text.replace('pass { namespace }', 'pass --namespace');
+  const mayBeSubscription = /^[^/]+\/[^/$]+(\/\$|$)/.test(error.entityPath);
+  const hint = mayBeSubscription ? ' Write a subscription as <topic>/Subscriptions/<name>.' : '';
+  return `${text} The list command shows what does.${hint}`;
 }

@@ -1,6 +1,6 @@
 import { createInterface } from 'node:readline/promises';
 import type { Readable, Writable } from 'node:stream';
-import { printable } from '../common/error-text.js';
+import { printable, redact } from '../common/error-text.js';
 
 /** All that a command knows of its process. */
 export interface ProcessContext {
@@ -67,10 +67,12 @@ export class Terminal {
     this.print(']');
   }
 
-  /** Columns of numbers are aligned to the right. */
+  /** Columns of numbers are aligned to the right, and a dash stands for an empty cell. */
   table(headings: string[], rows: Cell[][]): void {
     const texts = [headings, ...rows].map((row) =>
-      row.map((cell, column) => printable(String(cell ?? '-'), column === 0 ? Infinity : MAX_CELL_LENGTH)),
+      row.map((cell, column) =>
+        printable(String(cell ?? '') || '-', column === 0 ? Infinity : MAX_CELL_LENGTH),
+      ),
     );
     const columns = headings.map((_, column) => ({
       width: texts.reduce((widest, row) => Math.max(widest, row[column].length), 0),
@@ -91,10 +93,18 @@ export class Terminal {
     this.showsProgress = true;
   }
 
+  /** Passes on a line that the user's app has printed. */
+  relay(line: string): void {
+    this.note(redact(line));
+  }
+
   /** Throws unless the user types yes. */
   async confirm(question: string): Promise<void> {
     const { stdin, stderr, signal } = this.processContext;
-    if (!stdin.isTTY) throw new Error(`${question} There is no terminal to ask on: add --yes to go ahead.`);
+    // Standard input has ended if a body was typed there.
+    if (!stdin.isTTY || !stdin.readable) {
+      throw new Error(`${question} There is no terminal to ask on: add --yes to go ahead.`);
+    }
     this.clearProgress();
     const reader = createInterface({ input: stdin, output: stderr, terminal: false, signal });
     stderr.write(`${printable(question)} [y/N] `);

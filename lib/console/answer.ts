@@ -1,10 +1,8 @@
 import { once } from 'node:events';
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import { z } from 'zod';
-import { redact } from '../common/error-text.js';
-import { EntityNotFoundError } from '../common/errors.js';
 import { ignore } from '../common/timers.js';
-import type { Progress } from '../operations/operation.js';
+import { explainError, type Progress } from '../operations/operation.js';
 import type { AnswerLine, Call, CallContext, Services } from './call.js';
 import { Refusal } from './security.js';
 
@@ -49,17 +47,11 @@ export async function answer(
   try {
     write({ result: (await call.run(input, context)) ?? null });
   } catch (cause) {
-    write({ error: explain(cause as Error) });
+    write({ error: explainError(cause as Error) });
   } finally {
     clearInterval(reporter);
     response.end();
   }
-}
-
-export function explain(error: Error): string {
-  // The library's own message suggests an option of the Nest module, which is of no use here.
-  if (!(error instanceof EntityNotFoundError)) return redact(error.message);
-  return `${JSON.stringify(error.entityPath.replace(/\/\$.*/, ''))} does not exist.`;
 }
 
 /** No HTML form can send this content type, and no other site's script may without asking first. */

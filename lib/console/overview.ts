@@ -1,6 +1,6 @@
 import type { SourceAddress } from '../connection/entity.js';
-import { listEntities, type Entity, type Listing } from '../operations/entities.js';
-import { growthBetween, type Growth } from '../operations/growth.js';
+import { listEntities, withGrowth } from '../operations/entities.js';
+import type { Entity, Listing } from '../operations/list-all.js';
 import type { OperationContext } from '../operations/operation.js';
 
 const GROWTH_WINDOW_MS = 120_000;
@@ -9,8 +9,7 @@ const MIN_REFRESH_MS = { paced: 10_000, local: 2_000 };
 const CREDITS_PER_SECOND = 50;
 const CREDITS_PER_MANAGEMENT_CALL = 10;
 
-export interface Counts extends Omit<Listing, 'entities'> {
-  entities: (Entity & { growth?: Growth })[];
+export interface Counts extends Listing {
   countedAt: number;
   /** The time over which `growth` was measured. It is 0 until there are two counts. */
   growthOverMs: number;
@@ -57,12 +56,8 @@ export class Overview {
     // A throttled listing may have counts of 0, which would look like growth afterwards.
     const earlier = listing.wasThrottled ? undefined : this.history[0];
     if (!listing.wasThrottled) this.history.push({ at: now, entities: listing.entities });
-    const growth = earlier && growthBetween(earlier.entities, listing.entities);
-    return {
-      ...listing,
-      entities: listing.entities.map((entity) => ({ ...entity, growth: growth?.get(entity.path) })),
-      ...{ countedAt: now, growthOverMs: now - (earlier?.at ?? now), refreshMs },
-    };
+    const entities = withGrowth(listing.entities, earlier?.entities);
+    return { ...listing, entities, countedAt: now, growthOverMs: now - (earlier?.at ?? now), refreshMs };
   }
 
   private refreshMsOf({ entities, wasPeeked }: Listing, tookMs: number): number {

@@ -6,15 +6,22 @@ import { Connection } from '../connection/connection.js';
 import type { SourceAddress } from '../connection/entity.js';
 import type { ConnectionOptions } from '../connection/options.js';
 import type { ServiceBusEmulator } from '../emulator/index.js';
+import { explainError } from '../operations/operation.js';
 import { paceFor } from '../operations/pace.js';
-import { answer, explain } from './answer.js';
-import { CALLS } from './api/calls.js';
+import { answer } from './answer.js';
+import { changing } from './api/changing.js';
+import { emulating } from './api/emulating.js';
+import { reading } from './api/reading.js';
+import { sending } from './api/sending.js';
 import { serveAsset } from './assets.js';
 import type { Call, Services } from './call.js';
 import { MessageFlow } from './flow.js';
 import { Overview } from './overview.js';
 import { Plans } from './plans.js';
 import { Refusal, SECURITY_HEADERS, checkOrigin, checkToken } from './security.js';
+
+/** All that the page can ask for. It takes the types of their inputs and results from here. */
+export const CALLS = { ...reading, ...changing, ...sending, ...emulating };
 
 export interface ConsoleOptions extends Pick<ConnectionOptions, 'connection' | 'operationTimeoutMs'> {
   /** An emulator in this process, in place of `connection`. The console may write to it, and shows its messages live. */
@@ -88,5 +95,5 @@ export async function startConsole(options: ConsoleOptions): Promise<RunningCons
 function refuse(response: ServerResponse, error: Error): void {
   const status = error instanceof Refusal ? error.status : 500;
   if (!response.headersSent) response.writeHead(status, { 'Content-Type': 'application/json' });
-  response.end(`${JSON.stringify({ error: explain(error) })}\n`);
+  response.end(`${JSON.stringify({ error: explainError(error) })}\n`);
 }

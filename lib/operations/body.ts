@@ -1,9 +1,12 @@
+import { isUtf8 } from 'node:buffer';
+import { isUint8Array } from 'node:util/types';
 import { gunzipSync } from 'node:zlib';
-import { InvalidMessageError } from '../common/errors.js';
+import { ConfigurationError, InvalidMessageError } from '../common/errors.js';
 import { formatOf } from '../message/content-type.js';
 import { bytesOf } from '../message/decode.js';
-import { hasClaim, isCompressed, originalTypeOf } from '../message/large-body.js';
-import type { ReceivedMessage } from '../message/message.js';
+import { stringifyJson } from '../message/exact-json.js';
+import { hasClaim, isCompressed, originalTypeOf, withPlainBody } from '../message/large-body.js';
+import type { ReceivedMessage, WireMessage } from '../message/message.js';
 import { charsetOf, decodeText } from '../message/text.js';
 
 const MAX_UNPACKED_BYTES = 64 * 2 ** 20;
@@ -29,6 +32,17 @@ export function checkBody(bytes: Buffer, contentType: string): Buffer {
   }
 }
 
+/** Gives a copy other bytes as its body. These travel as they are, even if the old ones were compressed or stored. */
+export function withBody(copy: WireMessage, body: Buffer): WireMessage {
+  if (copy.encodedBody || !isUint8Array(copy.body)) {
+    throw new ConfigurationError('The body is an AMQP value, and only a body of bytes can be replaced.');
+  }
+  const corrected = withPlainBody(copy, body);
+  const checked = checkBody(body, corrected.contentType ?? '');
+  // A file in UTF-16 is converted, but UTF-8 keeps every byte, even a byte order mark.
+  return isUtf8(body) ? corrected : { ...corrected, body: checked };
+}
+
 /** Gives a compressed message its original body and content type, for showing and searching it. */
 export function unpacked(message: ReceivedMessage): ReceivedMessage {
   if (!isCompressed(message) || hasClaim(message)) return message;
@@ -38,5 +52,19 @@ export function unpacked(message: ReceivedMessage): ReceivedMessage {
   } catch {
     // A damaged body may be the very reason for a dead letter, which must still be shown.
     return message;
+  }
+}
+
+/** The body as text to search in. */
+export function bodyTextOf(received: ReceivedMessage): string {
+  const message = unpacked(received);
+  const bytes = bytesOf(message);
+  if (!bytes) return stringifyJson(message.body ?? null);
+  try {
+    const charset = message.contentType ? formatOf(message.contentType).charset : 'utf-8';
+    return new TextDecoder(charsetOf(bytes, charset)).decode(bytes);
+  } catch {
+    // The sender may name a charset that does not exist.
+    return bytes.toString();
   }
 }

@@ -12,7 +12,8 @@ import {
 } from '../topology/properties.js';
 import { readRules } from '../topology/rules/read-rules.js';
 import type { Rule } from '../topology/rules/rules.js';
-import { mayManage, type OperationContext } from './operation.js';
+import { mayManage } from './management.js';
+import type { OperationContext } from './operation.js';
 
 export interface RuleView {
   name: string;
@@ -37,11 +38,8 @@ export async function describeEntity(
   const { entity, subscription } = address;
   const path = pathOf(address);
   if (subscription !== undefined && !(await mayManage(context, entity))) {
-    return {
-      path,
-      kind: 'subscription',
-      rules: (await readRules(connection, entity, subscription)).map(ruleViewOf),
-    };
+    const rules = await readRules(connection, entity, subscription);
+    return { path, kind: 'subscription', rules: rules.map(ruleViewOf) };
   }
   const admin = new Admin(connection, signal);
   const found = await admin.find(entity, subscription).catch((cause) => {

@@ -1,11 +1,10 @@
+import { redact } from '../common/error-text.js';
+import { EntityNotFoundError } from '../common/errors.js';
 import type { Connection } from '../connection/connection.js';
-import { noneIfMissing, noneIfTopic } from '../topology/admin/management-api.js';
-
-const SHORT_TIMEOUT_MS = 3000;
 
 /** How far an operation has come. */
 export interface Progress {
-  step: 'listed' | 'read' | 'swept' | 'resubmitted' | 'copied' | 'purged' | 'replayed' | 'removed' | 'sent';
+  step: 'listed' | 'read' | 'swept' | 'resubmitted' | 'copied' | 'purged' | 'tried' | 'removed' | 'sent';
   done: number;
   total?: number;
 }
@@ -21,26 +20,16 @@ export interface OperationContext {
 }
 
 /** The result of an operation that changes things. It tells what was done even if the operation then failed. */
-export interface Outcome<Counts> {
-  counts: Counts;
+export interface Outcome {
+  /** How many messages were sent or removed. */
+  done: number;
   /** The error that ended the operation early. */
   error?: Error;
 }
 
-/** A short timeout for an optional call. The management API may be unreachable where AMQP is not. */
-export function withShortTimeout({ connection }: OperationContext): { abortSignal: AbortSignal } {
-  return { abortSignal: AbortSignal.timeout(Math.min(SHORT_TIMEOUT_MS, connection.operationTimeoutMs)) };
-}
-
-/** Whether the management API is within reach, and answers about this queue or topic. */
-export async function mayManage(context: OperationContext, entity: string): Promise<boolean> {
-  try {
-    await context.connection.adminClient
-      .getQueue(entity, withShortTimeout(context))
-      .catch(noneIfTopic)
-      .catch(noneIfMissing);
-    return true;
-  } catch {
-    return false;
-  }
+/** The text of an error for an operator, without secrets. */
+export function explainError(error: Error): string {
+  // The library's own message suggests an option of the Nest module, which is of no use here.
+  if (!(error instanceof EntityNotFoundError)) return redact(error.message);
+  return `${JSON.stringify(error.entityPath.replace(/\/\$.*/, ''))} does not exist.`;
 }

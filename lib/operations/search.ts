@@ -1,10 +1,12 @@
 import { pathOf, type SourceAddress } from '../connection/entity.js';
 import { idToText, type ReceivedMessage } from '../message/message.js';
-import { readRange, type Coverage } from './browse.js';
+import { bodyTextOf } from './body.js';
+import { browse, type Coverage } from './browse.js';
 import { deadLettersOf } from './dead-letters/find.js';
-import { addressOf, explainEntityError, type Entity, type Listing } from './entities.js';
+import { explainEntityError } from './entities.js';
+import type { Entity, Listing } from './list-all.js';
+import { addressOf } from './notation.js';
 import type { OperationContext } from './operation.js';
-import { bodyTextOf } from './selection.js';
 
 /** A queue or subscription, or one of its dead-letter queues, and how much of it has been searched. */
 export interface Place extends Coverage {
@@ -61,31 +63,35 @@ export async function search(
   const sought = new RegExp(text.replace(/[\\^$.*+?()[\]{}|]/g, '\\$&'), 'iu');
   let matches = 0;
   for (const place of places) {
-    if (matches === options.count) return;
-    const reading = readRange(context, place.address, { limit: options.limit }, place, (message) => {
-      for (const [field, value] of fieldsOf(message)) {
-        const at = value.search(sought);
-        if (at === -1) continue;
-        options.onMatch({ place, message, field, excerpt: excerptOf(value, at, text.length) });
-        return ++matches < options.count;
+    try {
+      for await (const message of browse(context, place.address, { limit: options.limit }, place)) {
+        const found = fieldsOf(message).find(([, value]) => sought.test(value));
+        if (!found) continue;
+        const [field, value] = found;
+        options.onMatch({
+          place,
+          message,
+          field,
+          excerpt: excerptOf(value, value.search(sought), text.length),
+        });
+        if (++matches === options.count) return;
       }
-      return true;
-    });
-    await reading.catch((error: Error) => {
+    } catch (error) {
       context.signal.throwIfAborted();
-      place.error = explainEntityError(error);
-    });
+      place.error = explainEntityError(error as Error);
+    }
   }
 }
 
-function* fieldsOf(message: ReceivedMessage): Iterable<[field: string, value: string]> {
-  yield ['message id', idToText(message.messageId)];
-  yield ['session id', message.sessionId ?? ''];
-  yield ['correlation id', idToText(message.correlationId)];
-  yield ['pattern', message.subject ?? ''];
-  yield ['body', bodyTextOf(message)];
-  for (const [name, value] of Object.entries(message.applicationProperties ?? {}))
-    yield [name, idToText(value)];
+function fieldsOf(message: ReceivedMessage): string[][] {
+  return [
+    ['message id', idToText(message.messageId)],
+    ['session id', message.sessionId ?? ''],
+    ['correlation id', idToText(message.correlationId)],
+    ['pattern', message.subject ?? ''],
+    ['body', bodyTextOf(message)],
+    ...Object.entries(message.applicationProperties ?? {}).map(([name, value]) => [name, idToText(value)]),
+  ];
 }
 
 function excerptOf(value: string, at: number, length: number): string {

@@ -1,13 +1,9 @@
 import type Long from 'long';
-import { formatOf } from '../message/content-type.js';
-import { bytesOf } from '../message/decode.js';
-import { stringifyJson } from '../message/exact-json.js';
 import { keyOf } from '../message/key.js';
 import { Property, idToText, originalIdOf, type ReceivedMessage } from '../message/message.js';
-import { charsetOf } from '../message/text.js';
-import { unpacked } from './body.js';
+import { normalizePattern } from '../message/pattern.js';
+import { bodyTextOf } from './body.js';
 import { causeOf, reasonOf } from './dead-letters/cause.js';
-import { normalizeSubject } from './pattern-text.js';
 
 /** A message must fit one value of each list that is given. */
 export interface Selection {
@@ -78,15 +74,12 @@ function descriptionsOf({ deadLetterErrorDescription, applicationProperties }: R
   );
 }
 
-export function bodyTextOf(received: ReceivedMessage): string {
-  const message = unpacked(received);
-  const bytes = bytesOf(message);
-  if (!bytes) return stringifyJson(message.body ?? null);
+/** An object pattern may be written with any spacing and order of keys. */
+export function normalizeSubject(text: string): string {
   try {
-    const charset = message.contentType ? formatOf(message.contentType).charset : 'utf-8';
-    return new TextDecoder(charsetOf(bytes, charset)).decode(bytes);
+    return text.trimStart().startsWith('{') ? normalizePattern(JSON.parse(text)) : text;
   } catch {
-    // The sender may name a charset that does not exist.
-    return bytes.toString();
+    // Any text is a valid subject.
+    return text;
   }
 }

@@ -2,7 +2,7 @@ import { SessionLockedError } from '../common/errors.js';
 import { pathOf, type SourceAddress } from '../connection/entity.js';
 import type { ReceivedMessage } from '../message/message.js';
 import { parkedSessionsAmong, type ParkedSession } from '../processing/parking/parked-sessions.js';
-import { messagesIn, type Coverage, type Range } from './browse.js';
+import { browse, type Coverage } from './browse.js';
 import { jsonOf } from './message-view.js';
 import type { OperationContext } from './operation.js';
 
@@ -27,8 +27,8 @@ export class SessionCount {
     return [...this.byId.values()].sort((a, b) => Date.parse(a.oldest) - Date.parse(b.oldest));
   }
 
-  async read(context: OperationContext, address: SourceAddress, range: Range): Promise<this> {
-    const messages = this.counting(messagesIn(context, address, range, this.coverage));
+  async read(context: OperationContext, address: SourceAddress, limit: number): Promise<this> {
+    const messages = this.counting(browse(context, address, { limit }, this.coverage));
     this.parked = await parkedSessionsAmong(messages, context.connection.clock.now());
     return this;
   }

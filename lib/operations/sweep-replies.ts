@@ -1,23 +1,15 @@
-import { SessionLockedError } from '../common/errors.js';
-import type { Source } from '../connection/links.js';
-import { retryWhileUnavailable } from '../connection/retry.js';
-import { isTransient } from '../connection/translate-error.js';
 import { keyOf } from '../message/key.js';
 import type { ReceivedMessage } from '../message/message.js';
 import { isReply } from '../message/reply.js';
 import { browse } from './browse.js';
-import { completeAll } from './complete-all.js';
 import type { OperationContext, Outcome } from './operation.js';
+import { forEachConcurrently, removeMessages } from './remove-messages.js';
 
-interface Session {
-  id: string;
-  keys: Set<string>;
-  hasExpired: boolean;
-}
+/** The sessions of a reply queue that are old enough to be swept, whether or not somebody holds them. */
+export type StaleSessions = Map<string, { keys: Set<string>; hasExpired: boolean }>;
 
-export interface SweepCounts {
+export interface Swept extends Outcome {
   sessions: number;
-  replies: number;
   sessionsInUse: number;
 }
 
@@ -30,81 +22,24 @@ const RETRY_TIMEOUTS = 3;
 // Asking for the messages of an expired session makes the broker drop them all, so none will come.
 const EXPIRY_WAIT_MS = 500;
 
-/** Counts the sessions that are old enough to be swept, held or not. */
-export async function countStaleReplies(
-  context: OperationContext,
-  queue: string,
-  olderThanMs: number,
-): Promise<Omit<SweepCounts, 'sessionsInUse'>> {
-  const source = context.connection.openSource({ entity: queue });
-  const stale = await findStaleSessions(context, source, Date.now() - olderThanMs);
-  return { sessions: stale.size, replies: repliesIn(stale) };
-}
-
-export async function sweepReplies(
-  context: OperationContext,
-  queue: string,
-  olderThanMs: number,
-): Promise<Outcome<SweepCounts>> {
-  const source = context.connection.openSource({ entity: queue });
-  const stale = await findStaleSessions(context, source, Date.now() - olderThanMs);
-  const counts: SweepCounts = { sessions: 0, replies: 0, sessionsInUse: 0 };
-  let left = 0;
-  try {
-    await emptyAll(context, source, stale, counts);
-    // The broker does not report what it dropped as expired, so count what remains.
-    for await (const message of browse(context, source)) {
-      if (stale.get(message.sessionId ?? '')?.keys.has(keyOf(message))) left++;
-    }
-  } catch (error) {
-    return { counts, error: error as Error };
-  }
-  counts.replies = repliesIn(stale) - left;
-  return { counts, error: left > 0 ? new Error(`${left} old replies could not be removed.`) : undefined };
-}
-
-/** Removes the sessions that are in use from `stale`. After a failure, it finishes only those already accepted. */
-async function emptyAll(
-  context: OperationContext,
-  source: Source,
-  stale: Map<string, Session>,
-  counts: SweepCounts,
-): Promise<void> {
-  const waiting = [...stale.values()];
-  const total = waiting.length;
-  const failures: unknown[] = [];
-  const work = async (): Promise<void> => {
-    for (let session = waiting.pop(); session && failures.length === 0; session = waiting.pop()) {
-      if (!(await empty(context, source, session, counts))) {
-        stale.delete(session.id);
-        counts.sessionsInUse++;
-      }
-      context.onProgress?.({ step: 'swept', done: total - waiting.length, total });
-    }
-  };
-  await Promise.all(
-    Array.from({ length: CONCURRENT_SESSIONS }, () => work().catch((error) => failures.push(error))),
-  );
-  if (failures.length > 0) throw failures[0];
-}
-
 /** Finds the sessions that hold nothing but old replies. In a queue of orders, named by mistake, it finds none. */
-async function findStaleSessions(
+export async function findStaleSessions(
   context: OperationContext,
-  source: Source,
-  before: number,
-): Promise<Map<string, Session>> {
+  entity: string,
+  olderThanMs: number,
+): Promise<StaleSessions> {
+  const before = Date.now() - olderThanMs;
   // A reply from another language has no mark of ours, and is trusted only in a queue that is named for replies.
   const isAnyReply = (message: ReceivedMessage): boolean =>
-    isReply(message) || (/replies$/i.test(source.path) && message.correlationId !== undefined);
-  const stale = new Map<string, Session>();
+    isReply(message) || (/replies$/i.test(entity) && message.correlationId !== undefined);
+  const stale: StaleSessions = new Map();
   const spared = new Set<string>();
-  for await (const message of browse(context, source)) {
+  for await (const message of browse(context, { entity })) {
     const { sessionId: id, enqueuedTimeUtc, expiresAtUtc, state } = message;
     if (id === undefined)
-      throw new Error(`${source.path} is not a reply queue: it has a message with no session.`);
+      throw new Error(`${entity} is not a reply queue: it has a message with no session.`);
     if (!isAnyReply(message) || state !== 'active' || enqueuedTimeUtc!.getTime() > before) spared.add(id);
-    const session = stale.get(id) ?? { id, keys: new Set(), hasExpired: false };
+    const session = stale.get(id) ?? { keys: new Set(), hasExpired: false };
     stale.set(id, session);
     session.keys.add(keyOf(message));
     session.hasExpired ||= expiresAtUtc!.getTime() < Date.now();
@@ -113,41 +48,43 @@ async function findStaleSessions(
   return stale;
 }
 
-/** Resolves with false if a client holds the session, which shows that the client is alive. */
-async function empty(
-  context: OperationContext,
-  source: Source,
-  session: Session,
-  counts: SweepCounts,
-): Promise<boolean> {
-  const { connection, signal } = context;
-  const left = new Set(session.keys);
-  let wasAccepted = false;
-  // Throttling refuses the accept, or takes the session away before it is empty.
-  const attempt = async (): Promise<void> => {
-    signal.throwIfAborted();
-    const link = await source.acceptSession(session.id);
-    if (!wasAccepted) counts.sessions++;
-    wasAccepted = true;
-    const waitMs = session.hasExpired ? EXPIRY_WAIT_MS : connection.operationTimeoutMs;
-    try {
-      await completeAll(link, left, { pageSize: PAGE, waitMs, signal, onCompleted: () => counts.replies++ });
-    } finally {
-      await link.close();
-    }
-  };
-  for (;;) {
-    const leftBefore = left.size;
-    try {
-      await retryWhileUnavailable(attempt, RETRY_TIMEOUTS * connection.operationTimeoutMs, signal);
-      return true;
-    } catch (error) {
-      if (error instanceof SessionLockedError) return false;
-      if (!isTransient(error) || left.size === leftBefore) throw error;
-    }
-  }
+export function repliesIn(sessions: StaleSessions): number {
+  return [...sessions.values()].reduce((sum, { keys }) => sum + keys.size, 0);
 }
 
-function repliesIn(sessions: Map<string, Session>): number {
-  return [...sessions.values()].reduce((sum, { keys }) => sum + keys.size, 0);
+/** A session that a client holds is left, because the client is alive. */
+export async function sweepReplies(
+  context: OperationContext,
+  entity: string,
+  stale: StaleSessions,
+): Promise<Swept> {
+  const source = context.connection.openSource({ entity });
+  const { operationTimeoutMs } = context.connection;
+  const emptied: StaleSessions = new Map();
+  let [done, sessionsInUse] = [0, 0];
+  let error: Error | undefined;
+  try {
+    await forEachConcurrently(stale, CONCURRENT_SESSIONS, async ([id, session]) => {
+      const wasFree = await removeMessages(() => source.acceptSession(id), session.keys, {
+        pageSize: PAGE,
+        waitMs: session.hasExpired ? EXPIRY_WAIT_MS : operationTimeoutMs,
+        retryMs: RETRY_TIMEOUTS * operationTimeoutMs,
+        signal: context.signal,
+        onRemoved: () => done++,
+      });
+      if (wasFree) emptied.set(id, session);
+      else sessionsInUse++;
+      context.onProgress?.({ step: 'swept', done: emptied.size + sessionsInUse, total: stale.size });
+    });
+    // The broker does not report what it dropped as expired, so count what remains.
+    let left = 0;
+    for await (const message of browse(context, { entity })) {
+      if (emptied.get(message.sessionId ?? '')?.keys.has(keyOf(message))) left++;
+    }
+    done = repliesIn(emptied) - left;
+    if (left > 0) error = new Error(`${left} old replies could not be removed.`);
+  } catch (cause) {
+    error = cause as Error;
+  }
+  return { done, sessions: emptied.size, sessionsInUse, error };
 }

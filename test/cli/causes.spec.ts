@@ -3,7 +3,7 @@ import { gzipSync } from 'node:zlib';
 import rhea from 'rhea';
 import { LARGE_BODY_TYPE } from '../../lib/message/large-body.js';
 import { causeOf } from '../../lib/operations/dead-letters/cause.js';
-import { bodies, bus, cli, deadLetter, json, numbered } from './namespace.js';
+import { bodies, bus, cli, deadLetter, json, keyboard, numbered } from './namespace.js';
 
 const BILLING = 'events/Subscriptions/billing';
 const input = (text: string) => ({ stdin: Readable.from([Buffer.from(text)]) });
@@ -158,6 +158,41 @@ describe('dead-letters', () => {
     expect(await json('peek orders')).toMatchObject([
       { body, pattern, propertyTypes, properties: { ...properties, 'nest-original-id': 'm' } },
     ]);
+  });
+
+  const savedWith = (...changes: object[]) => {
+    const saved = { sequenceNumber: '1', messageId: 'm', properties: {}, bodyEncoding: 'utf8', body: '1' };
+    return input(JSON.stringify(changes.map((change) => ({ ...saved, ...change }))));
+  };
+
+  it('restores a message again after its pattern or a property was corrected in the file', async () => {
+    for (const change of [{ pattern: 'a' }, { pattern: 'b' }, { pattern: 'b', properties: { tier: 2 } }])
+      await cli('dead-letters restore orders -', savedWith(change));
+    expect(bus.counts('orders').active).toBe(3);
+  });
+
+  const typed = (type: string, value: string) => ({ properties: { p: value }, propertyTypes: { p: type } });
+
+  it.each([
+    ['damaged base64', { bodyEncoding: 'base64', body: 'AP8!AP8=' }],
+    ['a wrong date', typed('timestamp', 'yesterday')],
+    ['a wrong UUID', typed('uuid', '0707')],
+    ['wrong bytes', typed('binary', '07xy')],
+    ['a wrong long', typed('long', '1.5')],
+    ['a long that overflows', typed('long', '9223372036854775808')],
+    [
+      'too large a header',
+      { properties: { a: 'a'.repeat(30_000), b: 'b'.repeat(30_000), c: 'c'.repeat(9000) } },
+    ],
+  ])('restores nothing from a file with %s, and names the message', async (_, change) => {
+    const { code, err } = await cli('dead-letters restore other - --timeout 1', savedWith({}, change));
+    expect([code, err, bodies('other')]).toEqual([1, expect.stringMatching(/message 2\b/i), []]);
+  });
+
+  it('does not wait for an answer from a keyboard whose input was the new body', async () => {
+    await deadLetter('orders', numbered(1));
+    const stdin = keyboard().end('2');
+    expect((await cli('dead-letters resubmit orders --new-body -', { stdin })).err).toContain('add --yes');
   });
 
   it('restores nothing from a wrong file, or to a topic that would drop it', async () => {

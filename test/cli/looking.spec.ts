@@ -23,6 +23,20 @@ describe('list with names', () => {
     });
   });
 
+  it('counts by peeking if the Manage right is only for the entity that is named', async () => {
+    const key = Buffer.alloc(32, 1).toString('base64');
+    const rule = { claimType: 'SharedAccessKey', keyName: 'own', primaryKey: key, secondaryKey: key };
+    await new ServiceBusAdministrationClient(bus.connectionString).createQueue('keyed', {
+      authorizationRules: [{ ...rule, accessRights: ['Manage', 'Listen', 'Send'] }],
+    });
+    await send('keyed', numbered(2));
+    const connection = bus.connectionString.replace(/KeyName=.*?;(.*?)=.*?;/, `KeyName=own;$1=${key};`);
+    expect(await cli('list keyed', { env: { SERVICE_BUS_CONNECTION_STRING: connection } })).toMatchObject({
+      code: 0,
+      out: expect.stringMatching(/\nkeyed +queue +2 /),
+    });
+  });
+
   it("takes a topic's name for its subscriptions too, and shows growth", async () => {
     expect((await json('list events --growth 0s')).map(({ path, growth }) => [path, growth]).sort()).toEqual([
       ['events', undefined],
@@ -126,6 +140,7 @@ describe('sessions', () => {
       /^SESSION.*\na +2030-01-31T09:00:00.000Z +2 +p +1 +Overdrawn +Too \\u001b\[1mlow\n$/,
     );
     expect(await json('sessions parked ordered')).toMatchObject([{ sessionId: 'a', waiting: 1 }]);
+    expect((await cli('sessions list events')).err).toContain('is a topic');
     expect((await cli('sessions parked events')).err).toContain('is a topic');
   });
 

@@ -1,6 +1,6 @@
 import { differenceOf } from '../../lib/cli/topology/difference.js';
 import { decodeFile } from '../../lib/message/text.js';
-import { withBody } from '../../lib/operations/dead-letters/correction.js';
+import { withBody } from '../../lib/operations/body.js';
 
 const text = '{\n  "city": "Köln"\n}\n';
 const utf16 = () => Buffer.from(`\uFEFF${text}`, 'utf16le');

@@ -1,8 +1,7 @@
 import { once } from 'node:events';
 import { request, type IncomingMessage } from 'node:http';
 import { text } from 'node:stream/consumers';
-import { CALLS } from '../../lib/console/api/calls.js';
-import { startConsole } from '../../lib/console/server.js';
+import { CALLS, startConsole } from '../../lib/console/server.js';
 import { bodies, bus, cli, deadLetter, numbered, send, start } from '../cli/namespace.js';
 
 const BILLING = 'events/Subscriptions/billing';

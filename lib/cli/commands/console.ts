@@ -1,26 +1,22 @@
 import { once } from 'node:events';
 import type { Command } from 'commander';
 import type { SourceAddress } from '../../connection/entity.js';
-import type { ConsoleOptions, RunningConsole } from '../../console/server.js';
+import { startConsole, type ConsoleOptions, type RunningConsole } from '../../console/server.js';
 import { repeated, sourceAddress, wholeNumber } from '../arguments.js';
 import {
-  namespaceCommand,
   peeksPerSecondOf,
   rateOption,
   sourceOf,
+  withNamespace,
   type NamespaceOptions,
 } from '../namespace.js';
 import type { Terminal } from '../terminal.js';
 
 type Options = NamespaceOptions & { port: number; allowWrites?: boolean };
 
-export function addConsoleCommand(program: Command, terminal: Terminal): void {
-  namespaceCommand(program, 'console', 'look into the namespace in a browser, until it is interrupted')
-    .argument(
-      '[entity...]',
-      'show only these, for which the Manage right is not needed',
-      repeated(sourceAddress),
-    )
+export function define(command: Command, terminal: Terminal): void {
+  withNamespace(command)
+    .argument('[entity...]', 'only these, for which the Manage right is not needed', repeated(sourceAddress))
     .option('--port <port>', 'on 127.0.0.1; 0 picks a free one', wholeNumber(0, 65_535), 8672)
     .option('--allow-writes', 'let it resubmit, purge, cancel and send')
     .addOption(rateOption())
@@ -43,12 +39,11 @@ export function addConsoleCommand(program: Command, terminal: Terminal): void {
 }
 
 /** Starts a console that tells the terminal of each change. */
-export async function openConsole(
+export function openConsole(
   terminal: Terminal,
   portOption: string,
   options: Omit<ConsoleOptions, 'log'>,
 ): Promise<RunningConsole> {
-  const { startConsole } = await import('../../console/server.js');
   const log = (line: string): void => terminal.note(`${new Date().toISOString()} ${line}`);
   return startConsole({ ...options, log }).catch((cause: NodeJS.ErrnoException) => {
     if (cause.code !== 'EADDRINUSE') throw cause;

@@ -3,14 +3,13 @@ import { once } from 'node:events';
 import { readFile } from 'node:fs/promises';
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { unwrapPasted } from '../../connection/connection-string.js';
-import { MessageFlow } from '../../console/flow.js';
+import { MessageFlow, type Copy, type FlowMessage } from '../../console/flow.js';
 import type { RunningConsole } from '../../console/server.js';
-import type { EmulatorOptions, ServiceBusEmulator, Tier } from '../../emulator/index.js';
+import { readConfigFile } from '../../emulator/config/config-file.js';
+import { ServiceBusEmulator, type EmulatorOptions, type Tier } from '../../emulator/index.js';
 import { decodeFile } from '../../message/text.js';
 import { wholeNumber } from '../arguments.js';
 import type { Terminal } from '../terminal.js';
-import { describeFlow } from '../views/flow.js';
-import { openConsole } from './console.js';
 
 const KEY_VARIABLE = 'SERVICE_BUS_EMULATOR_KEY';
 const TIERS: Tier[] = ['Basic', 'Standard', 'Premium'];
@@ -28,13 +27,11 @@ interface Options {
   verbose?: boolean;
 }
 
-export function addEmulatorCommand(program: Command, terminal: Terminal): void {
-  program
-    .command('emulator')
-    .description('run a Service Bus namespace in memory, until it is interrupted')
+export function define(command: Command, terminal: Terminal): void {
+  command
     .option(
       '--port <port>',
-      'for both AMQP and the management API; 0 picks a free one',
+      'for AMQP and the management API; 0 picks a free one',
       wholeNumber(0, 65_535),
       5672,
     )
@@ -60,7 +57,7 @@ export function addEmulatorCommand(program: Command, terminal: Terminal): void {
         .implies({ console: true }),
     )
     .option('--verbose', 'print a line for each step of each message')
-    .action((options: Options, command: Command) => {
+    .action((options: Options) => {
       if ((options.tlsCert === undefined) !== (options.tlsKey === undefined)) {
         command.error('error: --tls-cert and --tls-key must be given together.');
       }
@@ -101,29 +98,17 @@ async function serve(options: Options, terminal: Terminal): Promise<void> {
     );
   }
 
-  const { ServiceBusEmulator } = await import('../../emulator/index.js');
-  const { readConfigFile } = await import('../../emulator/config/config-file.js');
-  const entities =
-    config === undefined
-      ? {}
-      : await readConfigFile(config, (warning) => terminal.note(`warning: ${warning}`));
+  const warn = (warning: string): void => terminal.note(`warning: ${warning}`);
+  const entities = config === undefined ? {} : await readConfigFile(config, warn);
   const tls = await readTls(options);
   const credits = typeof throttle === 'number' ? { creditsPerSecond: throttle } : throttle;
-  const bus = await ServiceBusEmulator.start({
-    ...entities,
-    port,
-    host,
-    rootKey,
-    tier,
-    throttle: credits,
-    tls,
-  }).catch((cause) => {
-    const { code, message } = cause as NodeJS.ErrnoException;
-    if (code === 'EADDRINUSE')
-      throw new Error(`Port ${port} is in use. Choose another with --port.`, { cause });
-    throw new Error(message.replace('Set rootKey', `Set the environment variable ${KEY_VARIABLE}`), {
-      cause,
-    });
+  const settings = { ...entities, port, host, rootKey, tier, throttle: credits, tls };
+  const bus = await ServiceBusEmulator.start(settings).catch((cause: NodeJS.ErrnoException) => {
+    const message =
+      cause.code === 'EADDRINUSE'
+        ? `Port ${port} is in use. Choose another with --port.`
+        : cause.message.replace('Set rootKey', `Set the environment variable ${KEY_VARIABLE}`);
+    throw new Error(message, { cause });
   });
 
   const running = await watch(bus, options, terminal).catch(async (error) => {
@@ -154,5 +139,13 @@ async function watch(
 ): Promise<RunningConsole | undefined> {
   if (options.verbose) new MessageFlow(bus, (message, copy) => terminal.note(describeFlow(message, copy)));
   if (!options.console) return undefined;
+  // The console loads the SDK, which the emulator itself does not need.
+  const { openConsole } = await import('./console.js');
   return openConsole(terminal, '--console-port', { emulator: bus, port: options.consolePort });
+}
+
+function describeFlow({ sentTo, pattern, messageId }: FlowMessage, copy: Copy | undefined): string {
+  const error = copy?.error && ['retrying', 'dead-lettered'].includes(copy.state) ? `  ${copy.error}` : '';
+  const state = copy?.state ?? 'dropped';
+  return `${state.padEnd(13)}  ${copy?.path ?? sentTo}  ${pattern ?? '-'}  ${messageId}${error}`;
 }

@@ -1,59 +1,60 @@
-import { type Command, InvalidArgumentError } from 'commander';
-import { normalizeSubject } from '../../operations/pattern-text.js';
-import { parseProperty } from '../../operations/property-text.js';
-import { milliseconds, queueOrTopic, repeated } from '../arguments.js';
-import { connected, namespaceCommand, type NamespaceOptions } from '../namespace.js';
-import type { SendOptions } from '../tasks/send.js';
+import type { Command } from 'commander';
+import type { Recipient } from '../../operations/routes/routes.js';
+import { NoRecipientError, predictRecipients, sendOne } from '../../operations/send.js';
+import { milliseconds } from '../arguments.js';
+import { readMessage, withMessage, type MessageOptions } from '../message-options.js';
+import { connected, type Context } from '../namespace.js';
 import type { Terminal } from '../terminal.js';
 
-export function addSendCommand(program: Command, terminal: Terminal): void {
-  messageCommand(program, 'send', 'send one message')
+type Options = MessageOptions & { delay?: number; dryRun?: boolean; force?: boolean };
+
+export function define(command: Command, terminal: Terminal): void {
+  withMessage(command)
     .option('--delay <time>', 'make it appear later, such as 15m', milliseconds)
     .option('--dry-run', 'show which subscriptions would take it, and send nothing')
     .option('--force', 'send it even if no subscription would take it')
-    .action(async (entity: string, body: string | undefined, options: NamespaceOptions & SendOptions) => {
-      const { send } = await import('../tasks/send.js');
-      await connected(options, terminal, (context) => send(context, entity, body, options));
-    });
+    .action(connected(terminal, send));
 }
 
-/** A command whose arguments and options make up one message. */
-export function messageCommand(program: Command, name: string, description: string): Command {
-  return namespaceCommand(program, name, description)
-    .argument('<entity>', 'a queue or a topic', queueOrTopic)
-    .argument('[body]', 'JSON, unless --content-type says otherwise')
-    .option('--file <path>', 'read the body from this file; - is standard input')
-    .option('--pattern <pattern>', 'the pattern of the handler, sent as the subject', sentPattern)
-    .option('--session-id <id>', 'the session that it belongs to')
-    .option('--message-id <id>', 'a UUID by default')
-    .option('--correlation-id <id>', 'for tracing and correlation filters')
-    .option('--content-type <type>', 'of the body', 'application/json')
-    .option(
-      '--property <name=value>',
-      'text, or name:=1 for a number or boolean; repeatable',
-      repeated(property),
-    )
-    .hook('preAction', (command) => {
-      if ((command.args[1] === undefined) === (command.opts().file === undefined)) {
-        command.error('error: give the body either as an argument or with --file');
-      }
-    });
-}
-
-/** Refuses broken JSON. Some shells strip its quotes, and a topic would drop the message, as no rule would match. */
-export function sentPattern(text: string): string {
-  try {
-    if (/^\s*\{.*:/s.test(text)) JSON.parse(text);
-  } catch {
-    throw new InvalidArgumentError(`Write an object pattern as JSON, such as '{"cmd": "sum"}'.`);
+async function send(
+  context: Context,
+  entity: string,
+  body: string | undefined,
+  options: Options,
+): Promise<void> {
+  const { terminal } = context;
+  const message = await readMessage(terminal, body, options);
+  if (options.delay !== undefined) message.scheduledEnqueueTimeUtc = new Date(Date.now() + options.delay);
+  if (options.dryRun) {
+    const recipients = await predictRecipients(context, entity, message);
+    return context.report(recipients, () => printRecipients(terminal, recipients));
   }
-  return normalizeSubject(text);
+
+  const sent = await sendOne(context, entity, message, options).catch((cause) => {
+    if (!(cause instanceof NoRecipientError)) throw cause;
+    const remedy = 'Pass --dry-run to see the subscriptions, or --force to send it.';
+    throw new Error(`${cause.message} ${remedy}`, { cause });
+  });
+  const { messageId, sequenceNumber, unconfirmedCause } = sent;
+  if (unconfirmedCause) {
+    terminal.note(`Message ${messageId} may have arrived all the same.`);
+    throw unconfirmedCause;
+  }
+  const dueAt = message.scheduledEnqueueTimeUtc?.toISOString();
+  const schedule = dueAt ? ` It is due at ${dueAt}, and has the sequence number ${sequenceNumber}.` : '';
+  context.report({ entity, messageId, sequenceNumber }, `Sent ${messageId} to ${entity}.${schedule}`);
 }
 
-function property(text: string): ReturnType<typeof parseProperty> {
-  try {
-    return parseProperty(text);
-  } catch (error) {
-    throw new InvalidArgumentError((error as Error).message);
-  }
+function printRecipients(terminal: Terminal, recipients: Recipient[]): void {
+  if (recipients.length === 0) return terminal.note('The topic has no subscriptions.');
+  terminal.table(
+    ['RECIPIENT', 'TAKES IT', 'BY RULE', 'FORWARDS TO'],
+    recipients.map(({ path, takes, isDisabled, rule, forwardTo }) => [
+      path,
+      isDisabled ? 'no, disabled' : takes,
+      rule,
+      forwardTo,
+    ]),
+  );
+  terminal.note('This is a prediction: the rules were run here, and not by the broker.');
 }

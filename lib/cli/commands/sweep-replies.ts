@@ -1,40 +1,30 @@
-import { type Command, Option } from 'commander';
-import { milliseconds, queueOrTopic } from '../arguments.js';
-import { connected, namespaceCommand, type NamespaceOptions } from '../namespace.js';
+import type { Command } from 'commander';
+import { findStaleSessions, repliesIn, sweepReplies } from '../../operations/sweep-replies.js';
+import { milliseconds, queueOrTopic, timeOption } from '../arguments.js';
+import { connected, withNamespace, type Context } from '../namespace.js';
 import type { Terminal } from '../terminal.js';
 
-interface SweepOptions {
-  olderThan: number;
-  dryRun?: boolean;
-}
+type Options = { olderThan: number; dryRun?: boolean };
 
-export function addSweepRepliesCommand(program: Command, terminal: Terminal): void {
-  namespaceCommand(program, 'sweep-replies', 'remove the replies to clients that are long gone')
+export function define(command: Command, terminal: Terminal): void {
+  withNamespace(command)
     .argument('<queue>', 'a reply queue', queueOrTopic)
     .addOption(
-      new Option('--older-than <time>', 'leave a session that has a newer reply')
-        .argParser(milliseconds)
-        .default(milliseconds('1h'), '1h'),
+      timeOption('--older-than <time>', 'leave a session that has a newer reply', '1h', milliseconds),
     )
     .option('--dry-run', 'count what is old enough, and remove nothing')
-    .action(async (queue: string, options: NamespaceOptions & SweepOptions) => {
-      const { countStaleReplies, sweepReplies } = await import('../../operations/sweep-replies.js');
-      await connected(options, terminal, async (context) => {
-        if (options.dryRun) {
-          const stale = await countStaleReplies(context, queue, options.olderThan);
-          return context.report(stale, () =>
-            terminal.print(
-              `${stale.replies} replies in ${stale.sessions} sessions are old enough to remove.`,
-            ),
-          );
-        }
-        const { counts, error } = await sweepReplies(context, queue, options.olderThan);
-        context.report(counts, () =>
-          terminal.print(
-            `Removed ${counts.replies} replies from ${counts.sessions} sessions. Left ${counts.sessionsInUse} sessions that are in use.`,
-          ),
-        );
-        if (error) throw error;
-      });
-    });
+    .action(connected(terminal, sweep));
+}
+
+async function sweep(context: Context, queue: string, { olderThan, dryRun }: Options): Promise<void> {
+  const stale = await findStaleSessions(context, queue, olderThan);
+  if (dryRun) {
+    const [sessions, replies] = [stale.size, repliesIn(stale)];
+    const text = `${replies} replies in ${sessions} sessions are old enough to remove.`;
+    return context.report({ sessions, replies }, text);
+  }
+  const { done: replies, sessions, sessionsInUse, error } = await sweepReplies(context, queue, stale);
+  const text = `Removed ${replies} replies from ${sessions} sessions. Left ${sessionsInUse} sessions that are in use.`;
+  context.report({ sessions, replies, sessionsInUse }, text);
+  if (error) throw error;
 }

@@ -8,7 +8,17 @@ import { describeError } from '../../common/error-text.js';
 import { ignore } from '../../common/timers.js';
 import { requirementsIn, selectConnection } from '../../nest/topology/topology-of.js';
 import type { AppRequirements } from '../../topology/export/topology.js';
-import type { BuildRequest, FromBuilder } from './messages.js';
+
+/** What this process sends back. The app may send messages of its own, so ours have a type. */
+export type FromBuilder =
+  { type: 'topology:built'; requirements: AppRequirements } | { type: 'topology:failed'; error: string };
+
+export interface BuildRequest {
+  files: string[];
+  /** The exports to build from each file. If there are none, the file's root module is looked for. */
+  exports: string[];
+  connectionName?: string;
+}
 
 type Exports = Record<string, unknown>;
 

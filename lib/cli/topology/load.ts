@@ -1,21 +1,30 @@
 import { fork } from 'node:child_process';
 import { createInterface } from 'node:readline';
+import type { Command } from 'commander';
 import { ConfigurationError } from '../../common/errors.js';
 import { TOPOLOGY_VARIABLE } from '../../nest/topology/declarer.js';
 import type { AppRequirements } from '../../topology/export/topology.js';
-import type { BuildRequest, FromBuilder } from './messages.js';
+import { queueOrTopic, repeated, searchText } from '../arguments.js';
+import type { Terminal } from '../terminal.js';
+import type { BuildRequest, FromBuilder } from './build-app.js';
 
 const BUILD_TIMEOUT_MS = 60_000;
 const LAST_OUTPUT_MS = 1_000;
 
-export interface LoadOptions {
-  /** The exports to build. Default: the default export, `AppModule`, or the only export. */
-  export?: string | string[];
+export interface AppOptions {
+  export?: string[];
   connectionName?: string;
-  env: Readonly<Record<string, string | undefined>>;
-  signal: AbortSignal;
-  /** Gets each line that the app prints. */
-  onOutput?(line: string): void;
+  replyQueue?: string[];
+  streams?: boolean;
+}
+
+/** Adds the options of a command that builds the user's app. */
+export function withApp(command: Command): Command {
+  return command
+    .option('--export <name>', 'the export to build (default: default or AppModule)', repeated(searchText))
+    .option('--connection-name <name>', 'the namespace to describe, in an app that uses several')
+    .option('--reply-queue <queue>', 'another queue that the app sends replies to', repeated(queueOrTopic))
+    .option('--streams', 'include the rights that end a stream when its caller has left');
 }
 
 /**
@@ -23,16 +32,13 @@ export interface LoadOptions {
  * app prints stays out of the result, and the connections that it opens cannot keep the command alive.
  */
 export async function loadRequirements(
-  files: string | string[],
-  options: LoadOptions,
+  terminal: Terminal,
+  files: string[],
+  { export: exports = [], connectionName }: AppOptions,
 ): Promise<AppRequirements> {
-  const { connectionName, env, signal } = options;
+  const { env, signal } = terminal.processContext;
   signal.throwIfAborted();
-  const request: BuildRequest = {
-    files: [files].flat(),
-    exports: [options.export ?? []].flat(),
-    connectionName,
-  };
+  const request: BuildRequest = { files, exports, connectionName };
   const child = fork(new URL('build-app.js', import.meta.url), [JSON.stringify(request)], {
     env: { ...env, [TOPOLOGY_VARIABLE]: '1', NO_COLOR: '1' },
     stdio: ['ignore', 'pipe', 'pipe', 'ipc'],
@@ -43,7 +49,7 @@ export async function loadRequirements(
     killSignal: 'SIGKILL',
   });
   const outputs = [child.stdout!, child.stderr!];
-  for (const input of outputs) createInterface({ input }).on('line', (line) => options.onOutput?.(line));
+  for (const input of outputs) createInterface({ input }).on('line', (line) => terminal.relay(line));
   const closeOutputs = (): void => outputs.forEach((output) => output.destroy());
 
   try {

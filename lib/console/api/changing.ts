@@ -3,17 +3,11 @@ import { entityName } from '../../connection/entity.js';
 import { findDeadLetters, type Found } from '../../operations/dead-letters/find.js';
 import { purge } from '../../operations/dead-letters/purge.js';
 import { readSaved, restore } from '../../operations/dead-letters/restore.js';
-import {
-  describeNotice,
-  resubmit,
-  type ResubmitCounts,
-  type ResubmitOptions,
-} from '../../operations/dead-letters/resubmit.js';
-import type { OperationContext } from '../../operations/operation.js';
+import { resubmit, type ResubmitOptions, type Resubmitted } from '../../operations/dead-letters/resubmit.js';
+import { explainError, type OperationContext } from '../../operations/operation.js';
 import { findActive, purgeActive } from '../../operations/purge-active.js';
 import { cancelScheduled } from '../../operations/scheduled.js';
 import { MAX_LOCKED } from '../../processing/reprocessing/dead-letter-scan.js';
-import { explain } from '../answer.js';
 import { defineCall } from '../call.js';
 import type { Applied } from '../plans.js';
 import { address, deadLetters, sequenceNumber } from './inputs.js';
@@ -21,7 +15,7 @@ import { address, deadLetters, sequenceNumber } from './inputs.js';
 const SHOWN_NOTICES = 5;
 
 /** What a change would do. `apply` carries it out by the id in `plan`. */
-export interface Preview extends Partial<Pick<ResubmitCounts, 'recipients' | 'mayHaveOtherRecipients'>> {
+export interface Preview extends Partial<Pick<Resubmitted, 'recipients' | 'mayHaveOtherRecipients'>> {
   plan: string;
   total: number;
   /** How many of them cannot be sent, and why. */
@@ -42,18 +36,14 @@ export const changing = {
         to: to.toLowerCase() === entity.entity.toLowerCase() ? entity : { entity: to },
         body: body === undefined ? undefined : Buffer.from(body),
       };
-      const { error, notices, counts } = await resubmitWithNotices(context, found, {
-        ...options,
-        dryRun: true,
-      });
+      const dryRun = await resubmitWithNotices(context, found, { ...options, dryRun: true });
+      const { error, done: _, ...prediction } = dryRun;
       if (error) throw error;
-      const plan = context.plans.add({
-        title: `Resubmit from ${found.source.path} to ${to}${body === undefined ? '' : ', with a corrected body'}`,
-        total: found.keys.size,
-        apply: (context) => resubmitWithNotices(context, found, options),
-      });
-      const { refused, recipients, mayHaveOtherRecipients } = counts;
-      return { ...previewOf(plan, found), refused, notices, recipients, mayHaveOtherRecipients };
+      const title = `Resubmit from ${found.source.path} to ${to}${body === undefined ? '' : ', with a corrected body'}`;
+      const plan = context.plans.add(title, found.keys.size, (run) =>
+        resubmitWithNotices(run, found, options),
+      );
+      return { ...plan, ...prediction, ahead: aheadOf(found) };
     },
   }),
 
@@ -62,13 +52,11 @@ export const changing = {
     writes: true,
     async run({ entity, ...selection }, context): Promise<Preview> {
       const found = await findDeadLetters(context, entity, selection);
-      const plan = context.plans.add({
-        title: `Purge from ${found.source.path}`,
-        total: found.keys.size,
-        apply: (context) =>
-          purge(context, found).then(({ counts, error }) => ({ done: counts.purged, error })),
-      });
-      return previewOf(plan, found);
+      const title = `Purge from ${found.source.path}`;
+      return {
+        ...context.plans.add(title, found.keys.size, (run) => purge(run, found)),
+        ahead: aheadOf(found),
+      };
     },
   }),
 
@@ -77,13 +65,8 @@ export const changing = {
     writes: true,
     async run({ entity }, context): Promise<Preview> {
       const found = await findActive(context, entity);
-      const plan = context.plans.add({
-        title: `Purge the active messages of ${found.source.path}`,
-        total: found.count,
-        apply: (context) =>
-          purgeActive(context, found).then(({ counts, error }) => ({ done: counts.purged, error })),
-      });
-      return { plan, total: found.count };
+      const title = `Purge the active messages of ${found.source.path}`;
+      return context.plans.add(title, found.count, (run) => purgeActive(run, found));
     },
   }),
 
@@ -93,13 +76,9 @@ export const changing = {
     async run({ to, json }, context): Promise<Preview> {
       const copies = readSaved(json);
       await restore(context, to, copies, { dryRun: true });
-      const plan = context.plans.add({
-        title: `Send saved messages to ${to}`,
-        total: copies.length,
-        apply: (context) =>
-          restore(context, to, copies).then(({ counts, error }) => ({ done: counts.sent, error })),
-      });
-      return { plan, total: copies.length };
+      return context.plans.add(`Send saved messages to ${to}`, copies.length, (run) =>
+        restore(run, to, copies),
+      );
     },
   }),
 
@@ -107,17 +86,15 @@ export const changing = {
     input: z.object({ plan: z.string() }),
     writes: true,
     run: ({ plan: id }, context) =>
-      context.plans.run(id, async (plan, stopped) => {
-        const { title, total } = plan;
+      context.plans.run(id, async ({ title, total, apply }, stopped) => {
         const signal = AbortSignal.any([context.signal, stopped]);
         context.log(`${title}: ${total} selected.`);
-        const applied: Applied = await plan
-          .apply({ ...context, signal })
-          .catch((error) => ({ done: 0, error }));
+        const applied: Applied = await apply({ ...context, signal }).catch((error) => ({ done: 0, error }));
         context.overview.forget();
         const { done, notices = [] } = applied;
         const wasStopped = signal.aborted && done < total;
-        const error = applied.error && applied.error !== signal.reason ? explain(applied.error) : undefined;
+        const error =
+          applied.error && applied.error !== signal.reason ? explainError(applied.error) : undefined;
         context.log(
           `${title}: ${done} of ${total} done.${wasStopped ? ' Stopped.' : ''}${error ? ` ${error}` : ''}`,
         );
@@ -142,19 +119,16 @@ export const changing = {
   }),
 };
 
-function previewOf(plan: string, { keys, ahead }: Found): Preview {
-  return { plan, total: keys.size, ahead: { count: ahead, limit: MAX_LOCKED } };
+function aheadOf({ ahead }: Found): Preview['ahead'] {
+  return { count: ahead, limit: MAX_LOCKED };
 }
 
 async function resubmitWithNotices(
   context: OperationContext,
   found: Found,
-  options: ResubmitOptions,
-): Promise<Applied & { counts: ResubmitCounts }> {
+  options: Omit<ResubmitOptions, 'onNotice'>,
+): Promise<Resubmitted & Applied> {
   const notices: string[] = [];
-  const { counts, error } = await resubmit(context, found, {
-    ...options,
-    onNotice: (notice) => notices.length < SHOWN_NOTICES && notices.push(describeNotice(notice)),
-  });
-  return { done: counts.sent, counts, notices, error };
+  const onNotice = (notice: string): unknown => notices.length < SHOWN_NOTICES && notices.push(notice);
+  return { ...(await resubmit(context, found, { ...options, onNotice })), notices };
 }

@@ -1,7 +1,7 @@
 import Long from 'long';
 import { z } from 'zod';
 import { entityName, subscriptionName } from '../../connection/entity.js';
-import { addressOf } from '../../operations/entities.js';
+import { addressOf } from '../../operations/notation.js';
 
 export const address = z
   .string()

@@ -3,9 +3,9 @@ import { pathOf } from '../../connection/entity.js';
 import { formatOf } from '../../message/content-type.js';
 import { hasClaim } from '../../message/large-body.js';
 import { unpacked } from '../../operations/body.js';
-import { peekOne, readRange, type Coverage } from '../../operations/browse.js';
-import { CauseCount } from '../../operations/dead-letters/causes.js';
+import { browse, peekOne, type Coverage } from '../../operations/browse.js';
 import { deadLettersOf } from '../../operations/dead-letters/find.js';
+import { DeadLetterGroups } from '../../operations/dead-letters/groups.js';
 import { describeEntity } from '../../operations/describe.js';
 import { listEntities } from '../../operations/entities.js';
 import { viewOf } from '../../operations/message-view.js';
@@ -48,14 +48,15 @@ export const reading = {
   }),
 
   causes: defineCall({
-    input: deadLetters,
-    async run({ entity, ...selection }, context) {
-      const count = new CauseCount();
+    input: deadLetters.pick({ entity: true, transfer: true }),
+    async run({ entity, transfer }, context) {
+      const [found, coverage] = [new DeadLetterGroups(), { read: 0 }];
       const snapshot = context.showPartial(() => {
-        const { groups, coverage } = count;
+        const groups = found.byCause;
         return { groups: groups.slice(0, SHOWN_GROUPS), groupCount: groups.length, coverage };
       });
-      await count.read(context, entity, selection);
+      const queue = deadLettersOf(entity, transfer);
+      for await (const message of browse(context, queue, {}, coverage)) found.add(message);
       return snapshot();
     },
   }),
@@ -72,11 +73,11 @@ export const reading = {
       const isFiltered = selection.cause ?? selection.sessionId ?? onlyScheduled;
       const limit = isFiltered ? READ_PER_CALL : ROWS_PER_CALL;
       context.showPartial(() => page);
-      await readRange(context, { ...entity, subQueue }, { from, limit }, page.coverage, (message) => {
+      for await (const message of browse(context, { ...entity, subQueue }, { from, limit }, page.coverage)) {
         if (matches(message) && (!onlyScheduled || message.state === 'scheduled'))
           page.rows.push(rowOf(message));
-        return !isFiltered || page.rows.length < ROWS_PER_CALL;
-      });
+        if (isFiltered && page.rows.length === ROWS_PER_CALL) break;
+      }
       return page;
     },
   }),
@@ -107,9 +108,9 @@ export const reading = {
       const numbers = selection.sequenceNumber;
       const range = numbers?.length === 1 ? { from: numbers[0], limit: 1 } : {};
       const source = isLive ? entity : deadLettersOf(entity, selection.transfer);
-      await readRange(context, source, range, { read: 0 }, (message) => {
+      for await (const message of browse(context, source, range)) {
         if (matches(message)) context.sendItem(viewOf(message));
-      });
+      }
     },
   }),
 
@@ -143,7 +144,7 @@ export const reading = {
         const { sessions, parked, coverage } = count;
         return { sessions: sessions.slice(0, SHOWN_GROUPS), sessionCount: sessions.length, parked, coverage };
       });
-      await count.read(context, entity, { limit });
+      await count.read(context, entity, limit);
       return snapshot();
     },
   }),

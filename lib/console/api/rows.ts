@@ -3,28 +3,14 @@ import { errorLineOf } from '../../operations/dead-letters/cause.js';
 import { previewOf, viewOf, type MessageView } from '../../operations/message-view.js';
 
 /** A message as one row of a table. */
-export interface MessageRow extends Pick<
-  MessageView,
-  | 'sequenceNumber'
-  | 'enqueuedTime'
-  | 'scheduledTime'
-  | 'state'
-  | 'pattern'
-  | 'messageId'
-  | 'sessionId'
-  | 'deliveryCount'
-> {
+export type MessageRow = Omit<MessageView, 'body' | 'properties' | 'deadLetterDescription'> & {
   preview: string;
   error: string;
-}
+};
 
+/** Whatever may be long is left out, or cut short. */
 export function rowOf(message: ReceivedMessage): MessageRow {
   const view = viewOf(message);
-  const { sequenceNumber, enqueuedTime, scheduledTime, state, pattern, messageId, sessionId, deliveryCount } =
-    view;
-  return {
-    ...{ sequenceNumber, enqueuedTime, scheduledTime, state, pattern, messageId, sessionId, deliveryCount },
-    preview: previewOf(view),
-    error: errorLineOf(message),
-  };
+  const { body: _body, properties: _properties, deadLetterDescription: _description, ...fields } = view;
+  return { ...fields, preview: previewOf(view), error: errorLineOf(message) };
 }

@@ -2,10 +2,10 @@ import { z } from 'zod';
 import { entityName } from '../../connection/entity.js';
 import type { OutgoingMessage } from '../../message/message.js';
 import { checkBody } from '../../operations/body.js';
-import { normalizeSubject } from '../../operations/pattern-text.js';
+import { explainError } from '../../operations/operation.js';
 import { request } from '../../operations/request.js';
+import { normalizeSubject } from '../../operations/selection.js';
 import { predictRecipients, sendOne } from '../../operations/send.js';
-import { explain } from '../answer.js';
 import { defineCall } from '../call.js';
 
 const REPLY_TIMEOUT_MS = 30_000;
@@ -51,7 +51,7 @@ export const sending = {
       context.overview.forget();
       context.log(`${cause ? 'May have sent' : 'Sent'} ${sent.messageId} to ${entity}.`);
       if (!cause) return sent;
-      throw new Error(`${explain(cause)} The message ${sent.messageId} may have arrived all the same.`, {
+      throw new Error(`${explainError(cause)} The message ${sent.messageId} may have arrived all the same.`, {
         cause,
       });
     },

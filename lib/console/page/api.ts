@@ -1,6 +1,6 @@
 import type { z } from 'zod';
-import type { CALLS } from '../api/calls.js';
 import type { AnswerLine } from '../call.js';
+import type { CALLS } from '../server.js';
 import { currentToken } from './token.js';
 
 type Calls = typeof CALLS;

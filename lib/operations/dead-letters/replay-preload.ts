@@ -2,8 +2,19 @@
 import { Server } from 'node:net';
 import { endsWithin, ignore } from '../../common/timers.js';
 import { keyOf } from '../../message/key.js';
+import type { ReplayedDeadLetter } from '../../processing/reprocessing/replay.js';
 import { replayOffers, type ReplayOffer } from '../../processing/reprocessing/replay-offer.js';
-import type { FromApp, ToApp } from './replay-messages.js';
+
+/** The IPC messages between the command and this process. The prefix sets them apart from the app's own. */
+export type ToApp =
+  { type: 'replay:start'; host: string; path: string; keys: string[] } | { type: 'replay:stop' };
+
+export type FromApp =
+  /** A server has started that does not read the entity. */
+  | { type: 'replay:other-server'; host: string; paths: string[] }
+  | { type: 'replay:started' }
+  | { type: 'replay:letter'; letter: ReplayedDeadLetter }
+  | { type: 'replay:ended'; error?: string };
 
 type Job = ToApp & { type: 'replay:start' };
 

@@ -4,16 +4,14 @@ import { createInterface } from 'node:readline';
 import { ConfigurationError } from '../../common/errors.js';
 import { endsWithin, ignore } from '../../common/timers.js';
 import { pathOf } from '../../connection/entity.js';
-import type { ReplayedDeadLetter } from '../../processing/reprocessing/replay.js';
 import { REPLAY_VARIABLE } from '../../processing/reprocessing/replay-offer.js';
 import type { OperationContext, Outcome } from '../operation.js';
 import type { Found } from './find.js';
-import type { FromApp, ToApp } from './replay-messages.js';
+import type { FromApp, ToApp } from './replay-preload.js';
 
 /** How long to wait for output after the app exits. One of its child processes may keep the pipes open. */
 const LAST_OUTPUT_MS = 1_000;
 
-/** How to start the app. */
 export interface App {
   /** The app's compiled `main.ts`. */
   file: string;
@@ -21,14 +19,13 @@ export interface App {
   nodeOptions: string[];
   env: Readonly<Record<string, string | undefined>>;
   startTimeoutMs: number;
+  onOutput: (line: string) => void;
 }
 
-export interface ReplayListener {
-  onLetter?(letter: ReplayedDeadLetter): void;
-  onAppOutput?(line: string): void;
+export interface Replayed extends Outcome {
+  failed: number;
+  skipped: number;
 }
-
-export type ReplayCounts = Record<ReplayedDeadLetter['result'], number>;
 
 /**
  * Runs dead letters through the app's handlers, in a process started from the app's own entry file. Only that file sets
@@ -38,14 +35,14 @@ export async function replay(
   context: OperationContext,
   { address, keys }: Found,
   app: App,
-  listener: ReplayListener = {},
-): Promise<Outcome<ReplayCounts>> {
+  onNotice: (notice: string) => void,
+): Promise<Replayed> {
   const { connection, signal } = context;
-  const counts = { succeeded: 0, failed: 0, skipped: 0 };
-  if (keys.size === 0) return { counts };
+  const counts = { done: 0, failed: 0, skipped: 0 };
+  if (keys.size === 0) return counts;
   signal.throwIfAborted();
 
-  const path = pathOf(address);
+  const path = pathOf({ ...address, subQueue: undefined });
   const child = fork(app.file, app.args, {
     execArgv: ['--import', new URL('replay-preload.js', import.meta.url).href, ...app.nodeOptions],
     env: { ...app.env, [REPLAY_VARIABLE]: '1', NO_COLOR: '1' },
@@ -53,9 +50,7 @@ export async function replay(
     // Ctrl+C must not reach the app: without shutdown hooks, it would exit in the middle of a handler.
     detached: process.platform !== 'win32',
   });
-  for (const input of [child.stdout!, child.stderr!]) {
-    createInterface({ input }).on('line', (line) => listener.onAppOutput?.(line));
-  }
+  for (const input of [child.stdout!, child.stderr!]) createInterface({ input }).on('line', app.onOutput);
   const tell = (message: ToApp): void => void child.send(message, ignore);
   const stop = (): void => tell({ type: 'replay:stop' });
 
@@ -76,9 +71,11 @@ export async function replay(
       clearTimeout(startTimer);
       startTimer = undefined;
     } else if (message?.type === 'replay:letter') {
-      counts[message.letter.result]++;
-      listener.onLetter?.(message.letter);
-      context.onProgress?.({ step: 'replayed', done: counts.succeeded, total: keys.size });
+      const { result, sequenceNumber, cause } = message.letter;
+      counts[result === 'succeeded' ? 'done' : result]++;
+      if (cause !== undefined) onNotice(`Message ${sequenceNumber} stays: ${cause}`);
+      const tried = counts.done + counts.failed + counts.skipped;
+      context.onProgress?.({ step: 'tried', done: tried, total: keys.size });
     } else if (message?.type === 'replay:ended') {
       ending = { error: message.error === undefined ? undefined : new Error(message.error) };
     }
@@ -90,9 +87,12 @@ export async function replay(
     const closed = once(child, 'close').catch(ignore);
     const [code, signalName] = await once(child, 'exit');
     await endsWithin(LAST_OUTPUT_MS, closed);
-    if (ending || signal.aborted) return { counts, ...ending };
+    if (ending || signal.aborted) return { ...counts, ...ending };
     const when = startTimer ? 'before its endpoint had started' : 'during the replay';
-    return { counts, error: new Error(`The app ended ${when}, with ${signalName ?? `exit code ${code}`}.`) };
+    return {
+      ...counts,
+      error: new Error(`The app ended ${when}, with ${signalName ?? `exit code ${code}`}.`),
+    };
   } finally {
     clearTimeout(startTimer);
     signal.removeEventListener('abort', stop);

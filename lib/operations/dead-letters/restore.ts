@@ -1,8 +1,8 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { ConfigurationError, PartialSendError } from '../../common/errors.js';
-import { PROPERTY_TYPES, typedPropertyOf } from '../../message/amqp/property-types.js';
-import { STALE_PROPERTIES } from '../../message/copy.js';
+import { PROPERTY_TYPES, typedPropertyOf, type PropertyType } from '../../message/amqp/property-types.js';
+import { STALE_PROPERTIES, fitsHeader } from '../../message/copy.js';
 import { Property, type WireMessage } from '../../message/message.js';
 import type { OperationContext, Outcome } from '../operation.js';
 import { isKept, readRoutes } from '../routes/routes.js';
@@ -26,6 +26,15 @@ const savedSchema = z.array(
   }),
 );
 
+/** The file may have been edited, and a text that does not fit its type would be sent as some other value. */
+const TEXT_OF_TYPE: Partial<Record<PropertyType, z.ZodType>> = {
+  timestamp: z.coerce.date(),
+  long: z.coerce.bigint().pipe(z.int64()),
+  ulong: z.coerce.bigint().pipe(z.uint64()),
+  uuid: z.guid(),
+  binary: z.string().regex(/^([\da-f]{2})*$/i),
+};
+
 /** Reads what `dead-letters show --json` printed or the console downloaded, as copies that can be sent. */
 export function readSaved(json: string): WireMessage[] {
   let parsed: unknown;
@@ -41,24 +50,40 @@ export function readSaved(json: string): WireMessage[] {
   throw new ConfigurationError(`The file is not a list of saved messages. ${place}${message}.`);
 }
 
-/** As with a resubmit, the copy's id is new, and the same each time, so that duplicate detection drops a repeat. */
-function copyOfSaved(saved: z.infer<typeof savedSchema>[number]): WireMessage {
-  const { sequenceNumber, enqueuedTime, messageId, pattern, body, bodyEncoding, ...rest } = saved;
+/**
+ * The copy's id is new, and follows from all that was saved. So duplicate detection drops a repeat, but not a message
+ * that has been corrected in the file.
+ */
+function copyOfSaved(saved: z.infer<typeof savedSchema>[number], index: number): WireMessage {
+  const { sequenceNumber: _, enqueuedTime: __, messageId, pattern, body, bodyEncoding, ...rest } = saved;
   const { properties, propertyTypes = {}, ...fields } = rest;
+  const refusal = (what: string): Error =>
+    new ConfigurationError(`Message ${index + 1} of the file has ${what}. Nothing was sent.`);
+  const typed = (name: string, type: PropertyType): unknown => {
+    const text = String(properties[name]);
+    try {
+      TEXT_OF_TYPE[type]?.parse(text);
+      return typedPropertyOf(type, text);
+    } catch {
+      throw refusal(`a property ${JSON.stringify(name)} that is not a ${type}`);
+    }
+  };
   const kept = Object.entries(properties)
     .filter(([name]) => !STALE_PROPERTIES.includes(name))
     .map(([name, value]) => [
       name,
-      Object.hasOwn(propertyTypes, name) ? typedPropertyOf(propertyTypes[name], String(value)) : value,
+      Object.hasOwn(propertyTypes, name) ? typed(name, propertyTypes[name]) : value,
     ]);
-  const place = JSON.stringify(['saved', sequenceNumber, enqueuedTime, messageId, body]);
-  return {
+  const copy = {
     ...fields,
-    messageId: createHash('sha256').update(place).digest('hex'),
+    messageId: createHash('sha256').update(JSON.stringify(saved)).digest('hex'),
     subject: pattern,
     body: Buffer.from(body, bodyEncoding),
     applicationProperties: { [Property.originalId]: messageId, ...Object.fromEntries(kept) },
   };
+  if (copy.body.toString(bodyEncoding) !== body) throw refusal(`a body that is not ${bodyEncoding}`);
+  if (!fitsHeader(copy)) throw refusal('properties that are too large to be sent');
+  return copy;
 }
 
 /** Sends the copies in order. It sends none unless all fit the entity, and all are sure to be kept. */
@@ -67,7 +92,7 @@ export async function restore(
   entity: string,
   copies: WireMessage[],
   { dryRun = false } = {},
-): Promise<Outcome<{ sent: number }>> {
+): Promise<Outcome> {
   return withSender(context, entity, async (sender) => {
     await sender.open({ abortSignal: context.signal });
     const routes = await readRoutes(context, { entity });
@@ -78,18 +103,18 @@ export async function restore(
         `No rule of "${entity}" is sure to let in message ${index + 1} of the file. Nothing was sent.`,
       );
     }
-    const counts = { sent: dryRun ? copies.length : 0 };
+    let done = dryRun ? copies.length : 0;
     try {
-      while (counts.sent < copies.length && !context.signal.aborted) {
-        const page = copies.slice(counts.sent, counts.sent + PAGE);
+      while (done < copies.length && !context.signal.aborted) {
+        const page = copies.slice(done, done + PAGE);
         await sender.sendEncoded(page);
-        counts.sent += page.length;
-        context.onProgress?.({ step: 'sent', done: counts.sent, total: copies.length });
+        done += page.length;
+        context.onProgress?.({ step: 'sent', done, total: copies.length });
       }
-      return { counts };
+      return { done };
     } catch (error) {
-      if (error instanceof PartialSendError) counts.sent += error.sent.length;
-      return { counts, error: error as Error };
+      if (error instanceof PartialSendError) done += error.sent.length;
+      return { done, error: error as Error };
     }
   });
 }

@@ -11,27 +11,14 @@ import type { LockedDelivery } from '../../processing/delivery.js';
 import { DeadLetterScan } from '../../processing/reprocessing/dead-letter-scan.js';
 import { allOrFirstError, bySession } from '../../processing/reprocessing/scan-matches.js';
 import type { Sender } from '../../sending/sender.js';
-import { SenderFactory } from '../../sending/sender-factory.js';
+import { withBody } from '../body.js';
 import { browse } from '../browse.js';
 import type { OperationContext, Outcome } from '../operation.js';
 import { isKept, readRoutes, type Destination, type Recipient, type Routes } from '../routes/routes.js';
-import { withBody } from './correction.js';
+import { withSender } from '../send.js';
 import type { Found } from './find.js';
 
-/** Something that the operator must know about one dead letter. */
-export type Notice = { sequenceNumber: string } & (
-  | { kind: 'stays'; cause: string }
-  /** Its copy has a new id, and does not name the old one. */
-  | { kind: 'sent-without-id' }
-  | { kind: 'sent-but-not-removed' }
-);
-
-export function describeNotice(notice: Notice): string {
-  const message = `Message ${notice.sequenceNumber}`;
-  if (notice.kind === 'stays') return `${message} stays: ${notice.cause}`;
-  if (notice.kind === 'sent-but-not-removed') return `${message} was sent, but may not have been removed.`;
-  return `${message} had no room for its original id, so an inbox will take its copy for a new message.`;
-}
+const LOST_ID = 'had no room for its original id, so an inbox will take its copy for a new message.';
 
 export interface ResubmitOptions {
   to: Destination;
@@ -41,11 +28,11 @@ export interface ResubmitOptions {
   dryRun?: boolean;
   /** Replaces the body of the one dead letter that was found. */
   body?: Buffer;
-  onNotice?(notice: Notice): void;
+  /** Gets a sentence for each dead letter that the operator must know about. */
+  onNotice(notice: string): void;
 }
 
-export interface ResubmitCounts {
-  sent: number;
+export interface Resubmitted extends Outcome {
   /** The dead letters that cannot be sent, and those behind them in their sessions. */
   refused: number;
   /** Where the copies go, by the rules as they were at the start. */
@@ -54,7 +41,7 @@ export interface ResubmitCounts {
   mayHaveOtherRecipients: boolean;
 }
 
-export interface RecipientCount extends Pick<Recipient, 'path' | 'forwardTo'> {
+interface RecipientCount extends Pick<Recipient, 'path' | 'forwardTo'> {
   /** How many copies it takes for sure, and how many more it may take. */
   yes: number;
   perhaps: number;
@@ -65,28 +52,23 @@ export async function resubmit(
   context: OperationContext,
   found: Found,
   options: ResubmitOptions,
-): Promise<Outcome<ResubmitCounts>> {
-  const { connection, signal } = context;
+): Promise<Resubmitted> {
   const { to, keep, dryRun, body } = options;
   if (body && found.keys.size > 1) {
     throw new ConfigurationError(`A new body is for one dead letter, but ${found.keys.size} are selected.`);
   }
-  const senders = new SenderFactory(connection);
-  try {
-    const sender = senders.create({ queue: to.entity, sendTimeoutMs: connection.operationTimeoutMs });
+  return withSender(context, to.entity, async (sender) => {
     // A wrong destination should fail before any message is locked.
-    await sender.open({ abortSignal: signal });
+    await sender.open({ abortSignal: context.signal });
     const routes = keep || found.keys.size === 0 ? undefined : await readRoutes(context, to);
     const run = new Resubmission(context, found, options, sender, routes);
     const error = await (dryRun ? run.preview() : run.move()).catch((cause) => cause);
-    return { counts: run.counts, error };
-  } finally {
-    await senders.close();
-  }
+    return { ...run.counts, error };
+  });
 }
 
 class Resubmission {
-  readonly counts: ResubmitCounts;
+  readonly counts: Resubmitted;
   /** The sessions in which a message could not be sent. Their later messages stay too, to keep the order. */
   private readonly blockedSessions = new Set<string | undefined>();
 
@@ -97,18 +79,18 @@ class Resubmission {
     private readonly sender: Sender,
     private readonly routes: Routes | undefined,
   ) {
-    this.counts = { sent: 0, refused: 0, recipients: [], mayHaveOtherRecipients: !routes?.isComplete };
+    this.counts = { done: 0, refused: 0, recipients: [], mayHaveOtherRecipients: !routes?.isComplete };
   }
 
   async preview(): Promise<void> {
-    const { source, keys } = this.found;
+    const { address, keys } = this.found;
     const { counts } = this;
     const [first] = keys;
     if (first === undefined) return;
-    for await (const message of browse(this.context, source, Long.fromString(first))) {
+    for await (const message of browse(this.context, address, { from: Long.fromString(first) })) {
       if (!keys.has(keyOf(message))) continue;
-      if (await this.trySend(message, async (copy) => this.sender.checkSize(copy))) counts.sent++;
-      if (counts.sent + counts.refused === keys.size) return;
+      if (await this.trySend(message, async (copy) => this.sender.checkSize(copy))) counts.done++;
+      if (counts.done + counts.refused === keys.size) return;
     }
   }
 
@@ -143,12 +125,12 @@ class Resubmission {
     try {
       if (!keep) await letter.settle(COMPLETE);
     } catch (error) {
-      this.options.onNotice?.({ sequenceNumber: keyOf(letter.message), kind: 'sent-but-not-removed' });
+      this.notify(letter.message, 'was sent, but may not have been removed.');
       throw error;
     }
     const step = keep ? 'copied' : 'resubmitted';
-    this.counts.sent++;
-    this.context.onProgress?.({ step, done: this.counts.sent, total: this.found.keys.size });
+    this.counts.done++;
+    this.context.onProgress?.({ step, done: this.counts.done, total: this.found.keys.size });
   }
 
   /** Resolves with whether a copy was sent. It throws only an error that would stop every message. */
@@ -162,7 +144,7 @@ class Resubmission {
     if (cause === undefined) return true;
     this.counts.refused++;
     if (message.sessionId !== undefined) this.blockedSessions.add(message.sessionId);
-    this.options.onNotice?.({ sequenceNumber: keyOf(message), kind: 'stays', cause });
+    this.notify(message, `stays: ${cause}`);
     return false;
   }
 
@@ -181,8 +163,7 @@ class Resubmission {
         if (!fitsHeader(copy)) continue;
         await send(copy);
         this.count(recipients);
-        if (copy !== full)
-          this.options.onNotice?.({ sequenceNumber: keyOf(message), kind: 'sent-without-id' });
+        if (copy !== full) this.notify(message, LOST_ID);
         return undefined;
       } catch (error) {
         if (!isAboutMessage(error)) throw error;
@@ -202,6 +183,10 @@ class Resubmission {
     if (body) place.push(createHash('sha256').update(body).digest('hex'));
     const copy = copyOf(message, place.join(', '));
     return body ? withBody(copy, body) : copy;
+  }
+
+  private notify(message: ReceivedMessage, what: string): void {
+    this.options.onNotice(`Message ${keyOf(message)} ${what}`);
   }
 
   private count(recipients: Recipient[] = []): void {

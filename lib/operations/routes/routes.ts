@@ -8,7 +8,8 @@ import { ManagementApi, noneIfMissing, noneIfTopic } from '../../topology/admin/
 import { targetOf } from '../../topology/properties.js';
 import { readRules } from '../../topology/rules/read-rules.js';
 import { hasAction } from '../../topology/rules/rules.js';
-import { mayManage, type OperationContext } from '../operation.js';
+import { mayManage } from '../management.js';
+import type { OperationContext } from '../operation.js';
 import { compileRule, type Verdict } from './rule-match.js';
 
 /** Service Bus forwards a message four times at most. */

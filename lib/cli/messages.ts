@@ -1,6 +1,8 @@
-import { previewOf, type MessageView } from '../../operations/message-view.js';
-import { SHOWN_BY_DEFAULT } from '../arguments.js';
-import type { Terminal } from '../terminal.js';
+import { previewOf, type MessageView } from '../operations/message-view.js';
+import type { Terminal } from './terminal.js';
+
+export const SHOWN_BY_DEFAULT = 10;
+export const SHOWN_HELP = `at most this many (default: ${SHOWN_BY_DEFAULT})`;
 
 /** Points out the default limit, so that the first few messages are not mistaken for all of them. */
 export function noteDefaultLimit(terminal: Terminal, views: MessageView[], count: number | undefined): void {
