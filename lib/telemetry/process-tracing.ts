@@ -1,4 +1,5 @@
-import { SpanKind, context, isSpanContextValid, trace, type Attributes, type Span } from '@opentelemetry/api';
+import { ProxyTracer, SpanKind, context, isSpanContextValid, trace } from '@opentelemetry/api';
+import type { Attributes, Span } from '@opentelemetry/api';
 import { idToText, originalIdOf } from '../message/message.js';
 import type { Delivery } from '../processing/delivery.js';
 import type { HandlerResult } from '../processing/handler-result.js';
@@ -6,9 +7,13 @@ import type { Middleware } from '../processing/middleware.js';
 import { Attribute, SCOPE, markFailed } from './conventions.js';
 import { contextOf } from './propagation.js';
 
-/** Gives each attempt a span in its message's trace, around decoding, Nest's pipeline, the handlers and the reply. */
-export function processTracing(entity: string, attributes: Attributes): Middleware<Delivery> {
+/**
+ * Gives each attempt a span in its message's trace, around decoding, Nest's pipeline, the handlers and the reply.
+ * Returns undefined unless the app has registered a tracer provider.
+ */
+export function processTracing(entity: string, attributes: Attributes): Middleware<Delivery> | undefined {
   const tracer = trace.getTracer(SCOPE);
+  if (tracer instanceof ProxyTracer) return undefined;
   const name = `process ${entity}`;
   return (delivery, next) => {
     const parent = contextOf(delivery.message.applicationProperties);

@@ -32,7 +32,7 @@ export function propertiesOf(context: Context, origin: SpanContext): Record<stri
 }
 
 /** A trace that the caller has put on the message is kept. Tracing never makes a valid message too large. */
-export function stamp(message: WireMessage, properties: Record<string, string>): WireMessage {
+export function withTrace(message: WireMessage, properties: Record<string, string>): WireMessage {
   const own = message.applicationProperties;
   const chosen = own && originIn(own);
   const stamped = {

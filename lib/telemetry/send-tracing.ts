@@ -4,7 +4,7 @@ import type { WireMessage } from '../message/message.js';
 import type { OutgoingMiddleware } from '../sending/middleware.js';
 import type { CallObserver } from '../sending/observers.js';
 import { Attribute, SCOPE, destinationAttributes, markFailed } from './conventions.js';
-import { contextOf, propertiesOf, stamp } from './propagation.js';
+import { contextOf, propertiesOf, withTrace } from './propagation.js';
 
 // OpenTelemetry's SDK keeps no more links than this by default.
 const MAX_LINKS = 128;
@@ -68,7 +68,7 @@ class SendSpan implements CallObserver {
     this.first ??= message;
     this.count++;
     this.properties ??= propertiesOf(trace.setSpan(this.parent, this.span), this.span.spanContext());
-    return stamp(message, this.properties);
+    return withTrace(message, this.properties);
   }
 
   link(messages: readonly WireMessage[]): void {
