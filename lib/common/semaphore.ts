@@ -20,7 +20,7 @@ export class Semaphore {
     await new Promise<void>((acquired) => this.whenFree(() => acquired(void this.tryAcquire())));
   }
 
-  /** Takes back a permit that was released for a while. It does not wait, so the others may have to wait for longer. */
+  /** Takes back a permit that its holder released for a while. It never waits, even if that exceeds the limit. */
   reclaim(): void {
     this.free--;
   }

@@ -1,9 +1,9 @@
 const MIN_WRITES_PER_COPY = 64;
 
 /**
- * A Map for entries that come and go with each message. V8 links each table of a Map to the one that
- * replaces it, so a single table in the old generation carries every later entry there too: 4 KB for
- * each message, and collections over half as long again. A fresh copy now and then cuts that chain.
+ * A Map for entries that come and go with each message. When V8 rehashes a Map, the old table points to the new one.
+ * So once one table has reached the old generation, every later entry ends up there too. That costs 4 KB for each
+ * message, and makes collections over half as long again. Copying the Map now and then cuts that chain.
  * A loop over it may meet an entry that was deleted since the loop began.
  */
 export class ShortLivedMap<Key, Value> {

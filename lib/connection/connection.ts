@@ -49,6 +49,7 @@ export class Connection {
   #userClient?: ServiceBusClient;
   #adminClient?: ServiceBusAdministrationClient;
   readonly #pool: SpareConnection[];
+  /** The pool may have grown beyond this size, by the connections that are dedicated to one entity. */
   private readonly poolSize: number;
   private providersGiven = 0;
   private closing?: Promise<void>;
@@ -183,9 +184,7 @@ export class Connection {
       return new ServiceBusClient(access.host, access.credential as TokenCredential, allOptions);
     }
     // EntityPath is left out because the SDK compares it case-sensitively. providerAt() has checked it.
-    return new ServiceBusClient(
-      formatConnectionString({ ...access.parts, EntityPath: undefined }),
-      allOptions,
-    );
+    const connectionString = formatConnectionString({ ...access.parts, EntityPath: undefined });
+    return new ServiceBusClient(connectionString, allOptions);
   }
 }

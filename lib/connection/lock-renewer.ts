@@ -50,7 +50,7 @@ export class LockRenewer {
   constructor(private readonly clock: BrokerClock) {}
 
   track(holder: LockHolder, lockedUntil: Date | undefined): void {
-    this.locks.set(holder, lockUntil(lockedUntil, performance.now()));
+    this.locks.set(holder, newLock(lockedUntil, performance.now()));
     this.sweeper ??= detached(() => setInterval(() => this.sweep(), SWEEP_MS).unref());
   }
 
@@ -92,7 +92,7 @@ export class LockRenewer {
   }
 
   /**
-   * Call this when a lock renewalsLeft out to be lost. If it was old enough to have expired, our clock may have misled
+   * Call this when a lock turns out to be lost. If it was old enough to have expired, our clock may have misled
    * us about its life. So for a while, and longer each time, we assume that every lock is as short as a lock can be.
    */
   onUnexpectedLoss(ageMs: number): void {
@@ -140,7 +140,7 @@ export class LockRenewer {
     lock.renewing = true;
     try {
       const lockedUntil = await holder.renewLock();
-      if (this.locks.has(holder)) this.locks.set(holder, lockUntil(lockedUntil, askedAt));
+      if (this.locks.has(holder)) this.locks.set(holder, newLock(lockedUntil, askedAt));
       lock.onVerified?.(true);
       this.resume();
     } catch (error) {
@@ -161,7 +161,7 @@ export class LockRenewer {
   }
 }
 
-function lockUntil(lockedUntil: Date | undefined, takenAt: number): Lock {
+function newLock(lockedUntil: Date | undefined, takenAt: number): Lock {
   return {
     takenAt,
     lockedUntil: lockedUntil?.getTime() ?? 0,

@@ -133,6 +133,6 @@ export function isTransient(error: unknown): boolean {
 
 /** Whether the broker refused a transfer, or ended the link, over a size. */
 export function isAboutSize(error: unknown): boolean {
-  const { code, condition } = ((error as Error).cause ?? {}) as { code?: string; condition?: string };
+  const { code, condition } = failureIn((error as Error).cause);
   return code === 'MessageSizeExceeded' || condition === 'amqp:link:message-size-exceeded';
 }

@@ -10,13 +10,13 @@ export class ByteBudget {
 
   /** Rejects if the signal aborts before the work has started. */
   async run<Result>(bytes: number, signal: AbortSignal, work: () => Promise<Result>): Promise<Result> {
-    const turn = {};
+    const waiter = {};
     const mayStart = (): boolean =>
-      this.waiting.values().next().value === turn &&
+      this.waiting.values().next().value === waiter &&
       (this.usedBytes === 0 || this.usedBytes + bytes <= this.maxBytes);
-    this.waiting.add(turn);
+    this.waiting.add(waiter);
     await this.condition.until(mayStart, { signal });
-    this.waiting.delete(turn);
+    this.waiting.delete(waiter);
     this.usedBytes += bytes;
     this.condition.changed();
     try {

@@ -29,7 +29,7 @@ export class ClaimCheck {
   }
 
   /** Returns an error if the store would have deleted the body by the time for which the message is scheduled. */
-  objectionTo({ scheduledEnqueueTimeUtc: at }: WireMessage): Error | undefined {
+  retentionErrorFor({ scheduledEnqueueTimeUtc: at }: WireMessage): Error | undefined {
     const { retentionMs = Infinity } = this.settings;
     if (!at || at.getTime() - Date.now() < retentionMs) return undefined;
     return new InvalidMessageError(
@@ -38,8 +38,8 @@ export class ClaimCheck {
   }
 
   async store(message: WireMessage, signal: AbortSignal): Promise<WireMessage> {
-    const objection = this.objectionTo(message);
-    if (objection) throw objection;
+    const retentionError = this.retentionErrorFor(message);
+    if (retentionError) throw retentionError;
     const hash = sha256Of(message.body);
     const name = nameFor(message.messageId, hash);
     const claim: WireMessage = {

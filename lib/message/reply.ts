@@ -9,7 +9,7 @@ import type { MessageOptions, OutgoingMessage, ReceivedMessage } from './message
 const MIN_REPLY_LIFE_MS = 3_600_000;
 
 /** The subject of the message by which a server asks whether a caller still reads a stream. */
-export const STREAM_CHECK = 'nest-stream-check';
+const STREAM_CHECK = 'nest-stream-check';
 
 /** Where the replies to a request go, and for how long they are wanted. */
 export interface ReturnAddress {

@@ -32,19 +32,19 @@ export class LargeBodyWriter implements Transform {
   }
 
   canMakeFit(message: WireMessage, { maxBytes = LOWEST_LIMIT_BYTES }: Destination): boolean {
-    const objection = this.claimCheck?.objectionTo(message);
-    if (this.claimCheck && !objection) return true;
+    const retentionError = this.claimCheck?.retentionErrorFor(message);
+    if (this.claimCheck && !retentionError) return true;
 
     const bytes = this.wantsCompression(message) ? compressNow(message.body, maxBytes) : undefined;
     const smallest = bytes ? smallerOf(message, bytes) : message;
-    if (objection && this.needsClaim(smallest, { maxBytes })) throw objection;
+    if (retentionError && this.needsClaim(smallest, { maxBytes })) throw retentionError;
     return !exceeds(smallest, sizeOf(smallest), maxBytes);
   }
 
   async run(message: WireMessage, destination: Destination, signal: AbortSignal): Promise<WireMessage> {
     if (this.wantsCompression(message)) message = smallerOf(message, await compress(message.body, signal));
     if (!this.claimCheck || !this.needsClaim(message, destination)) return message;
-    return this.claimCheck.store(hasLargeBody(message) ? message : labelled(message), signal);
+    return this.claimCheck.store(hasLargeBody(message) ? message : withLargeBodyType(message), signal);
   }
 
   private wantsCompression(message: WireMessage): boolean {
@@ -62,12 +62,12 @@ export class LargeBodyWriter implements Transform {
 
 /** Returns the message with its compressed body, or as it is if nothing is gained or its header has no room. */
 function smallerOf(message: WireMessage, gzipped: Buffer): WireMessage {
-  const compressed = { ...labelled(message, { [LargeBodyProperty.encoding]: GZIP }), body: gzipped };
+  const compressed = { ...withLargeBodyType(message, { [LargeBodyProperty.encoding]: GZIP }), body: gzipped };
   const isBetter = sizeOf(compressed) < sizeOf(message) && headerSizeOf(compressed) <= MAX_HEADER_BYTES;
   return isBetter ? compressed : message;
 }
 
-function labelled(message: WireMessage, properties?: Record<string, string>): WireMessage {
+function withLargeBodyType(message: WireMessage, properties?: Record<string, string>): WireMessage {
   const { contentType, body } = message;
   return {
     ...message,

@@ -11,7 +11,6 @@ export class SenderFactory {
   private readonly links = new Map<string, SendLinkHolder>();
   /** Senders with the same entity and settings share a queue, and so share batches and keep one order. */
   private readonly queues = new Map<string, SendQueue>();
-  private readonly made = new WeakSet<Sender>();
   private closed = false;
 
   constructor(
@@ -37,13 +36,12 @@ export class SenderFactory {
     const queue = this.queues.get(key) ?? new SendQueue(link, this.pipeline.observeTransfers(path), settings);
     this.queues.set(key, queue);
     const pipeline = forCopies ? this.pipeline.observersOnly() : this.pipeline;
-    const sender = new Sender(queue, pipeline, options.serializer);
-    this.made.add(sender);
-    return sender;
+    return new Sender(queue, pipeline, options.serializer);
   }
 
+  /** Whether a sender of the app belongs to this connection. */
   owns(sender: Sender): boolean {
-    return this.made.has(sender);
+    return sender.pipeline === this.pipeline;
   }
 
   /** Makes one attempt to open the link of a sender that was made here. */

@@ -9,12 +9,12 @@ import { ignore } from '../common/timers.js';
 import { openSendLink } from '../connection/connection.js';
 import { managementNodeOf } from '../connection/entity.js';
 import type { SendLink } from '../connection/links.js';
-import { PATIENCE, type AmqpConnection } from '../connection/sdk/amqp-connection.js';
+import { TIMEOUT_FACTORS, type AmqpConnection } from '../connection/sdk/amqp-connection.js';
 import type { RheaLink, Typed } from '../connection/sdk/internals/shapes.js';
 import {
   TransactionalClient,
-  deliveryOf,
-  holdsSession,
+  hasLostSession,
+  openDeliveryOf,
 } from '../connection/sdk/internals/transactions/client.js';
 import {
   CODES,
@@ -57,8 +57,6 @@ export class LinkGroup {
   private readonly client: TransactionalClient;
   private opening?: Promise<void>;
   private session!: SharedSession;
-  private coordinator?: RheaLink;
-  private attachingCoordinator?: Promise<RheaLink>;
   private readonly senders = new LruCache<string, SharedSender>();
   private readonly senderLinks = new Map<string, RheaLink>();
 
@@ -90,23 +88,22 @@ export class LinkGroup {
     return Math.floor(maxLinks * (1 - RESERVED_SHARE));
   }
 
-  /** Whether the message can still be completed here. A message's lock outlives its link, and a session's does not. */
+  /** Whether the message can still be completed here. */
   holds(message: ReceivedMessage): boolean {
-    const link = deliveryOf(message)?.link;
-    return !this.connection.ended && this.hasReceiver && (!link || link.is_open() || !holdsSession(link));
+    return !this.connection.ended && this.hasReceiver && !hasLostSession(message);
   }
 
   declare(): Promise<Declared> {
     return this.connection.runOn(this.entity, 'Listen', async () => {
-      const coordinator = await this.openCoordinator();
-      const state = await this.transfer(coordinator, encodeCommand(CODES.declare, []));
+      const coordinator = await this.session.openCoordinator();
+      const state = await this.session.send(coordinator, encodeCommand(CODES.declare, []));
       return { id: fieldsOf(expectOutcome(state, CODES.declared))[0].value as Buffer, coordinator };
     });
   }
 
   async discharge({ id, coordinator }: Declared, fail: boolean): Promise<void> {
     await this.connection.runOn(this.entity, 'Listen', async () =>
-      expectOutcome(await this.transfer(coordinator, encodeCommand(CODES.discharge, [id, fail]))),
+      expectOutcome(await this.session.send(coordinator, encodeCommand(CODES.discharge, [id, fail]))),
     );
   }
 
@@ -121,8 +118,9 @@ export class LinkGroup {
       return await this.connection.runOn(
         path,
         'Send',
-        () => Promise.all(messages.map((bytes) => this.transfer(rheaLink, bytes, id).then(accepted))),
-        { patience: PATIENCE.send, bytes: messages.reduce((sum, { length }) => sum + length, 0) },
+        () =>
+          Promise.all(messages.map((bytes) => this.session.send(rheaLink, bytes, id).then(unlessRefused))),
+        { timeoutFactor: TIMEOUT_FACTORS.send, bytes: messages.reduce((sum, { length }) => sum + length, 0) },
       );
     } catch (cause) {
       if (!(cause instanceof UnauthorizedError)) throw cause;
@@ -136,10 +134,12 @@ export class LinkGroup {
 
   /** Rejects if the broker refused. Otherwise tells whether the completion is part of the transaction. */
   async complete({ id }: Declared, path: string, message: ReceivedMessage): Promise<boolean> {
-    const delivery = deliveryOf(message);
-    if (delivery?.link.is_open()) {
+    const delivery = openDeliveryOf(message);
+    if (delivery) {
       const state = await this.connection.runOn(path, 'Listen', () =>
-        this.session.settle(delivery, transactionalState(id, composite(CODES.accepted, []))).then(accepted),
+        this.session
+          .settle(delivery, transactionalState(id, composite(CODES.accepted, [])))
+          .then(unlessRefused),
       );
       return isInTransaction(state, id);
     }
@@ -165,16 +165,6 @@ export class LinkGroup {
       );
       throw error;
     }
-  }
-
-  /** The broker may detach an idle coordinator, so this attaches a new one when needed. */
-  private async openCoordinator(): Promise<RheaLink> {
-    if (this.coordinator?.is_open()) return this.coordinator;
-    this.attachingCoordinator ??= this.session
-      .attachCoordinator()
-      .then((link) => (this.coordinator = link))
-      .finally(() => (this.attachingCoordinator = undefined));
-    return this.attachingCoordinator;
   }
 
   /** The caller becomes a user of the sender, and must decrement `users` when it is done. */
@@ -216,14 +206,10 @@ export class LinkGroup {
     this.senders.delete(path);
     this.senderLinks.delete(path);
   }
-
-  private transfer(link: RheaLink, bytes: Buffer, transactionId?: Buffer): Promise<Typed | undefined> {
-    return this.session.transfer(link, () => link.send(bytes, undefined, 0), transactionId);
-  }
 }
 
 /** Throws if the broker refused. An answer without a state passes, because the work may have been done outside the transaction. */
-function accepted(state: Typed | undefined): Typed | undefined {
+function unlessRefused(state: Typed | undefined): Typed | undefined {
   if (state?.descriptor) expectOutcome(state);
   return state;
 }

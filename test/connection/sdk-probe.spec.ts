@@ -53,6 +53,18 @@ describe.each([
   });
 });
 
+it('names a member that the link for tokens lacks, once that link is open', async () => {
+  const bus = await startBus({ queues: { work: {} } });
+  const cbs = Object.getPrototypeOf((sdkClient(bus) as any)._connectionContext.cbsSession);
+  const { init } = cbs;
+  replaceForThisTest(cbs, 'init', async function (this: any, options) {
+    await init.call(this, options);
+    this._cbsSenderReceiverLink._responsesMap = undefined;
+  });
+  const emitting = firstValueFrom(startClient(bus, { queue: 'work' }).emit('e', 1));
+  await expect(emitting).rejects.toThrow(refusal('cbsSession._cbsSenderReceiverLink._responsesMap'));
+});
+
 it("probes the SDK's own class for a user's subclass", () => {
   let created = 0;
   class OwnClient extends ServiceBusClient {

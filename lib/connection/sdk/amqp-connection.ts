@@ -10,6 +10,7 @@ import {
 import { Opaque } from '../../common/opaque.js';
 import { ShortLivedSet } from '../../common/short-lived-map.js';
 import { endsWithin, ignore } from '../../common/timers.js';
+import { managementNodeOf } from '../entity.js';
 import { pauseAfterFailure, retry } from '../retry.js';
 import { isTransient, isUnauthorized, mayPass, translateError, type Right } from '../translate-error.js';
 import { Claims } from './claims.js';
@@ -27,7 +28,7 @@ const RETRIES_OF_REFUSAL = 5;
  * Azure is known to answer these operations late, so each may take a multiple of `operationTimeoutMs`. Azure needs
  * over 15 s to move a send to a healthy partition and recommends 60 s. A throttled drain can take over a minute.
  */
-export const PATIENCE = { send: 6, sessionSettlement: 6, drain: 12 };
+export const TIMEOUT_FACTORS = { send: 6, sessionSettlement: 6, drain: 12 };
 
 /** Returns the live AMQP connection at one place in the pool, and opens a new one after each loss. */
 export type ConnectionProvider = () => AmqpConnection;
@@ -36,7 +37,7 @@ export type Operation<Result> = (abortSignal: AbortSignal) => Promise<Result>;
 
 export interface RunOptions {
   /** The timeout, as a multiple of `operationTimeoutMs`. Pass Infinity for a wait that the broker itself ends. */
-  patience?: number;
+  timeoutFactor?: number;
   /** The size of what the operation sends. */
   bytes?: number;
   /**
@@ -47,8 +48,9 @@ export interface RunOptions {
   signal?: AbortSignal;
 }
 
-interface Interruptible {
+interface EndListener {
   (reason: Error): void;
+  /** With this, it is also called when the broker ends that link. See `RunOptions`. */
   link?: string;
 }
 
@@ -64,7 +66,7 @@ export class AmqpConnection extends Opaque {
   /** A client that the user gave us has none, because the SDK looks after its tokens. */
   private readonly claims?: Claims;
   private socket?: SocketHandle;
-  private readonly endListeners = new ShortLivedSet<Interruptible>();
+  private readonly endListeners = new ShortLivedSet<EndListener>();
 
   constructor(
     readonly client: ServiceBusClient,
@@ -104,16 +106,16 @@ export class AmqpConnection extends Opaque {
   }
 
   /** Calls back if the broker takes too long over what was just asked. Returns the function that cancels it. */
-  deadline(patience: number, onTimeout: (reason: Error) => void): () => void {
-    if (patience === Infinity) return ignore;
-    const ms = Math.min(patience * this.timeoutMs, 2 ** 31 - 1);
+  deadline(timeoutFactor: number, onTimeout: (reason: Error) => void): () => void {
+    if (timeoutFactor === Infinity) return ignore;
+    const ms = Math.min(timeoutFactor * this.timeoutMs, 2 ** 31 - 1);
     return detached(() => this.liveness.deadline(ms, () => onTimeout(this.unanswered(ms))));
   }
 
   /** Runs an SDK call that is sure to end: with its result, a timeout, or the end of the connection. */
   run<Result>(
     operation: Operation<Result>,
-    { patience = 1, bytes = 0, link, signal }: RunOptions = {},
+    { timeoutFactor = 1, bytes = 0, link, signal }: RunOptions = {},
   ): Promise<Result> {
     if (this.ended || signal?.aborted) return Promise.reject(this.ended ?? signal?.reason);
     this.watch();
@@ -133,14 +135,14 @@ export class AmqpConnection extends Opaque {
         finish();
         reject(reason);
       };
-      const interrupt: Interruptible = (reason) => {
+      const interrupt: EndListener = (reason) => {
         fail(reason);
         controller.abort();
       };
       interrupt.link = link;
       const onAbort = (): void => interrupt(signal?.reason);
       this.sendWindow.begin(bytes);
-      const cancelTimeout = this.deadline(patience, interrupt);
+      const cancelTimeout = this.deadline(timeoutFactor, interrupt);
       this.endListeners.add(interrupt);
       signal?.addEventListener('abort', onAbort);
 
@@ -165,6 +167,24 @@ export class AmqpConnection extends Opaque {
     return this.run(operation, options).catch((error) => {
       throw this.translate(error, path, right);
     });
+  }
+
+  /** Runs a call that the SDK makes through the entity's management node. */
+  manage<Result>(
+    path: string,
+    right: Right,
+    operation: Operation<Result>,
+    options?: RunOptions,
+  ): Promise<Result> {
+    const link = managementNodeOf(path);
+    return this.retryingRefusals(() => this.runOn(path, right, operation, { ...options, link }));
+  }
+
+  /** Closes a sender or receiver of the SDK, and never rejects. */
+  async closeLink(link: { close(): Promise<void> }): Promise<void> {
+    // On a dead connection the SDK's close() may never end.
+    if (this.ended) link.close().catch(ignore);
+    else await this.run(() => link.close()).catch(ignore);
   }
 
   /** Turns what the SDK threw into our own error. An entity that is being created again is only unavailable. */
@@ -226,7 +246,7 @@ export class AmqpConnection extends Opaque {
     if (this.ended || this.socket?.isCurrent) return;
     this.socket?.stopWatching();
     this.socket = new SocketHandle(this.client, {
-      onBytes: () => this.liveness.heard(),
+      onBytes: this.liveness.heard,
       onDetach: (detach) => this.onDetach(detach),
       onEnd: ({ error: cause }) => {
         const { message, code } = (cause ?? {}) as NodeJS.ErrnoException;

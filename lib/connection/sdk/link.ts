@@ -1,15 +1,19 @@
-import type { MessageHandlers, ServiceBusReceiver } from '@azure/service-bus';
+import type { ServiceBusReceiver } from '@azure/service-bus';
 import { BrokerUnavailableError, ClosedError } from '../../common/errors.js';
 import { Opaque } from '../../common/opaque.js';
 import { ShortLivedSet } from '../../common/short-lived-map.js';
-import { ignore } from '../../common/timers.js';
 import { restoreExactValues } from '../../message/amqp/exact-message.js';
 import { setRawFrames } from '../../message/amqp/raw-message.js';
 import type { ReceivedMessage } from '../../message/message.js';
 import type { Link, LinkListener, LinkOptions } from '../links.js';
 import type { Settlement } from '../settlement.js';
-import { PATIENCE, type AmqpConnection } from './amqp-connection.js';
-import { ReceiverHandle, skipProcessSpan, takeFrames, withholdFirstCredit } from './internals/receiver.js';
+import { TIMEOUT_FACTORS, type AmqpConnection } from './amqp-connection.js';
+import {
+  ReceiverHandle,
+  subscribeWithoutCredit,
+  takeFrames,
+  type Subscription,
+} from './internals/receiver.js';
 import { SettlementQueue, settleThrough } from './settlement.js';
 
 /** These settlements bypass the SDK. We await the confirmation of a release too, because closing the link might undo it. */
@@ -34,7 +38,7 @@ export class SdkLink<Receiver extends ServiceBusReceiver = ServiceBusReceiver>
 {
   credit = 0;
   /** The multiple of `operationTimeoutMs` after which an unanswered settlement ends the link. */
-  protected readonly settlementPatience: number = 1;
+  protected readonly settlementTimeoutFactor: number = 1;
   protected isSubscribed = false;
   /** Aborts, with the reason, when the link is lost or closed. */
   protected readonly life = new AbortController();
@@ -115,33 +119,16 @@ export class SdkLink<Receiver extends ServiceBusReceiver = ServiceBusReceiver>
 
   close(): Promise<void> {
     this.end(LINK_CLOSED);
-    this.closing ??= this.detach().catch(ignore);
+    this.closing ??= this.detach();
     return this.closing;
   }
 
-  protected subscribe(credit: number, postInitialize?: () => Promise<void>): void {
-    // This must never throw, because the SDK would then abandon the message outside the settlement queue.
-    const processMessage: MessageHandlers['processMessage'] = (message) => {
-      this.credit = Math.max(this.credit - 1, 0);
-      const frames = takeFrames(message);
-      if (this.keepsFrames) setRawFrames(message, frames);
-      restoreExactValues(message, frames);
-      if (!this.life.signal.aborted || this.receiver.receiveMode === 'receiveAndDelete') {
-        this.listener?.onMessage(message);
-      }
-      // The SDK would add a credit of its own when this promise resolves, so it never does.
-      return new Promise(ignore);
+  protected get subscription(): Subscription {
+    return {
+      onMessage: (message) => this.onMessage(message),
+      onError: (error) => this.lose(error),
+      signal: this.life.signal,
     };
-    const processError: MessageHandlers['processError'] = async ({ error }) => this.lose(error);
-    const handlers = { processMessage, processError, postInitialize };
-    const options = {
-      autoCompleteMessages: false,
-      maxConcurrentCalls: credit,
-      abortSignal: this.life.signal,
-    };
-    this.receiver.subscribe(handlers, options);
-    this.isSubscribed = true;
-    skipProcessSpan(this.receiver, processMessage);
   }
 
   /** Call this once the link has attached. */
@@ -157,13 +144,23 @@ export class SdkLink<Receiver extends ServiceBusReceiver = ServiceBusReceiver>
   private attach({ forCopies = false }: LinkOptions): Promise<void> {
     this.keepsFrames = forCopies;
     return new Promise((attached) => {
-      this.subscribe(1, async () => {
+      subscribeWithoutCredit(this.receiver, this.subscription, () => {
         const handle = this.takeHandle();
         // The SDK issues its first credit, of zero, when this returns. Ours must come after it.
         if (!handle.isRefused) setImmediate(attached);
       });
-      withholdFirstCredit(this.receiver);
+      this.isSubscribed = true;
     });
+  }
+
+  private onMessage(message: ReceivedMessage): void {
+    this.credit = Math.max(this.credit - 1, 0);
+    const frames = takeFrames(message);
+    if (this.keepsFrames) setRawFrames(message, frames);
+    restoreExactValues(message, frames);
+    if (!this.life.signal.aborted || this.receiver.receiveMode === 'receiveAndDelete') {
+      this.listener?.onMessage(message);
+    }
   }
 
   protected lose(cause: unknown): void {
@@ -208,7 +205,7 @@ export class SdkLink<Receiver extends ServiceBusReceiver = ServiceBusReceiver>
   private watchOldestSettlement(): void {
     if (this.stopWatchingSettlement || this.unconfirmed.size === 0) return;
     const [oldest] = this.unconfirmed;
-    this.stopWatchingSettlement = this.connection.deadline(this.settlementPatience, (reason) => {
+    this.stopWatchingSettlement = this.connection.deadline(this.settlementTimeoutFactor, (reason) => {
       this.stopWatchingSettlement = undefined;
       if (this.unconfirmed.has(oldest)) this.lose(reason);
       else this.watchOldestSettlement();
@@ -222,18 +219,16 @@ export class SdkLink<Receiver extends ServiceBusReceiver = ServiceBusReceiver>
     await new Promise(setImmediate);
     if (!handle || !isSubscribed || this.life.signal.aborted) return true;
     // A message that is on its way when the link closes comes again, unless receiving has deleted it.
-    const patience = this.receiver.receiveMode === 'peekLock' ? 1 : PATIENCE.drain;
+    const timeoutFactor = this.receiver.receiveMode === 'peekLock' ? 1 : TIMEOUT_FACTORS.drain;
     // A late answer is no reason to end the link, whose messages can still be settled.
     return this.connection
-      .run(() => handle.drain(), { patience, signal: this.life.signal })
+      .run(() => handle.drain(), { timeoutFactor, signal: this.life.signal })
       .catch(() => false);
   }
 
   private async detach(): Promise<void> {
     // rhea must finish dispatching its current event first. The aborted signal keeps the SDK from reattaching meanwhile.
     await new Promise(setImmediate);
-    // On a dead connection the SDK's close() may never end.
-    if (this.connection.ended) this.receiver.close().catch(ignore);
-    else await this.connection.run(() => this.receiver.close());
+    await this.connection.closeLink(this.receiver);
   }
 }

@@ -45,9 +45,10 @@ export class Liveness {
     };
   }
 
-  heard(): void {
+  /** Call this whenever bytes arrive. */
+  readonly heard = (): void => {
     this.lastHeardAt = performance.now();
-  }
+  };
 
   /** Sends a ping, unless one is unanswered. */
   check(): void {

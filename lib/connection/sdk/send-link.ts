@@ -3,12 +3,10 @@ import type { ServiceBusSender } from '@azure/service-bus';
 import type Long from 'long';
 import { BrokerUnavailableError, MessageTooLargeError } from '../../common/errors.js';
 import { Opaque } from '../../common/opaque.js';
-import { ignore } from '../../common/timers.js';
 import { toAmqp, toAmqpBatch } from '../../message/amqp/writer.js';
 import type { WireMessage } from '../../message/message.js';
-import { managementNodeOf } from '../entity.js';
 import type { SendLink } from '../links.js';
-import { PATIENCE, type AmqpConnection, type Operation, type RunOptions } from './amqp-connection.js';
+import { TIMEOUT_FACTORS, type AmqpConnection, type Operation, type RunOptions } from './amqp-connection.js';
 import { attachAnswerOf, takeOverSender } from './internals/sender.js';
 import type { SendBytes } from './internals/shapes.js';
 
@@ -43,7 +41,9 @@ export class SdkSendLink extends Opaque implements SendLink {
     return connection.retryingRefusals(async () => {
       const link = new SdkSendLink(connection, path);
       try {
-        await link.run((abortSignal) => link.attach(abortSignal));
+        await connection.runOn(path, 'Send', (abortSignal) => link.attach(abortSignal), {
+          signal: link.life.signal,
+        });
         return link;
       } catch (error) {
         link.lose(error);
@@ -74,27 +74,25 @@ export class SdkSendLink extends Opaque implements SendLink {
       const encoded = isBatch ? toAmqpBatch(messages, bytes) : toAmqp(messages[0], bytes);
       return this.sendBytes(encoded, isBatch, { abortSignal });
     };
-    return this.call(send, { bytes });
+    return this.connection.retryingRefusals(() =>
+      this.connection.runOn(this.path, 'Send', send, this.optionsFor(bytes)),
+    );
   }
 
   schedule(messages: WireMessage[], at: Date, bytes: number): Promise<Long[]> {
-    return this.call((abortSignal) => this.sender.scheduleMessages(messages, at, { abortSignal }), {
-      bytes,
-      link: managementNodeOf(this.path),
-    });
+    return this.manage(bytes, (abortSignal) => this.sender.scheduleMessages(messages, at, { abortSignal }));
   }
 
   cancelScheduled(sequenceNumbers: Long[]): Promise<void> {
-    return this.call((abortSignal) => this.sender.cancelScheduledMessages(sequenceNumbers, { abortSignal }), {
-      link: managementNodeOf(this.path),
-    });
+    return this.manage(0, (abortSignal) =>
+      this.sender.cancelScheduledMessages(sequenceNumbers, { abortSignal }),
+    );
   }
 
   async close(): Promise<void> {
     this.life.abort(new BrokerUnavailableError(`The link to ${JSON.stringify(this.path)} is closed.`));
     this.stopWatchingConnection();
-    if (this.connection.ended) this.sender.close().catch(ignore);
-    else await this.connection.run(() => this.sender.close()).catch(ignore);
+    await this.connection.closeLink(this.sender);
   }
 
   private async attach(abortSignal: AbortSignal): Promise<void> {
@@ -112,13 +110,11 @@ export class SdkSendLink extends Opaque implements SendLink {
     setImmediate(() => void this.close());
   }
 
-  private call<Result>(operation: Operation<Result>, options: RunOptions): Promise<Result> {
-    return this.connection.retryingRefusals(() =>
-      this.run(operation, { ...options, patience: PATIENCE.send }),
-    );
+  private manage<Result>(bytes: number, operation: Operation<Result>): Promise<Result> {
+    return this.connection.manage(this.path, 'Send', operation, this.optionsFor(bytes));
   }
 
-  private run<Result>(operation: Operation<Result>, options?: RunOptions): Promise<Result> {
-    return this.connection.runOn(this.path, 'Send', operation, { ...options, signal: this.life.signal });
+  private optionsFor(bytes: number): RunOptions {
+    return { bytes, timeoutFactor: TIMEOUT_FACTORS.send, signal: this.life.signal };
   }
 }

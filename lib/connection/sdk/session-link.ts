@@ -2,12 +2,11 @@ import type { ServiceBusSessionReceiver } from '@azure/service-bus';
 import type Long from 'long';
 import type { ReceivedMessage } from '../../message/message.js';
 import { decodeState, encodeState } from '../../message/session-state.js';
-import { managementNodeOf } from '../entity.js';
 import type { ReceiveMode, SessionLink } from '../links.js';
 import { retryWhileUnavailable } from '../retry.js';
 import type { Settlement } from '../settlement.js';
 import { isBusy, noneIfNotFound } from '../translate-error.js';
-import { PATIENCE, type AmqpConnection, type Operation } from './amqp-connection.js';
+import { TIMEOUT_FACTORS, type AmqpConnection, type Operation } from './amqp-connection.js';
 import {
   clearSessionState,
   peek,
@@ -15,12 +14,13 @@ import {
   receiveDeferred,
   withoutLink,
 } from './internals/management.js';
+import { subscribeToSession } from './internals/receiver.js';
 import { SdkLink } from './link.js';
 import { settleThrough } from './settlement.js';
 
 export class SdkSessionLink extends SdkLink<ServiceBusSessionReceiver> implements SessionLink {
   // Waiting is safe because the session's lock is renewed meanwhile, and giving up would run the message again.
-  protected override readonly settlementPatience = PATIENCE.sessionSettlement;
+  protected override readonly settlementTimeoutFactor = TIMEOUT_FACTORS.sessionSettlement;
 
   constructor(connection: AmqpConnection, receiver: ServiceBusSessionReceiver) {
     super(connection, receiver);
@@ -40,7 +40,8 @@ export class SdkSessionLink extends SdkLink<ServiceBusSessionReceiver> implement
     if (this.life.signal.aborted) return;
     this.credit = count;
     try {
-      this.subscribe(count);
+      subscribeToSession(this.receiver, this.subscription, count);
+      this.isSubscribed = true;
     } catch (error) {
       this.lose(error);
     }
@@ -90,10 +91,8 @@ export class SdkSessionLink extends SdkLink<ServiceBusSessionReceiver> implement
   }
 
   private call<Result>(operation: Operation<Result>): Promise<Result> {
-    const { entityPath } = this.receiver;
-    const options = { link: managementNodeOf(entityPath), signal: this.life.signal };
-    return this.connection.retryingRefusals(() =>
-      this.connection.runOn(entityPath, 'Listen', operation, options),
-    );
+    return this.connection.manage(this.receiver.entityPath, 'Listen', operation, {
+      signal: this.life.signal,
+    });
   }
 }

@@ -9,7 +9,7 @@ import Long from 'long';
 import { SessionLockedError } from '../../common/errors.js';
 import { ignore } from '../../common/timers.js';
 import type { ReceivedMessage } from '../../message/message.js';
-import { managementNodeOf, pathOf, type SourceAddress } from '../entity.js';
+import { pathOf, type SourceAddress } from '../entity.js';
 import type { Link, LinkOptions, PeekOptions, ReceiveMode, SessionLink, Source } from '../links.js';
 import { retryWhileUnavailable } from '../retry.js';
 import type { Settlement } from '../settlement.js';
@@ -114,7 +114,7 @@ export class SdkSource implements Source {
   }
 
   private async accept(
-    patience: number,
+    timeoutFactor: number,
     accept: (client: ServiceBusClient, options: object) => Promise<ServiceBusSessionReceiver>,
   ): Promise<SessionLink> {
     const amqp = this.provider();
@@ -126,7 +126,7 @@ export class SdkSource implements Source {
         if (abortSignal.aborted) await receiver.close().catch(ignore);
         return receiver;
       };
-      return amqp.runOn(this.path, 'Listen', attach, { patience, link: identifier });
+      return amqp.runOn(this.path, 'Listen', attach, { timeoutFactor, link: identifier });
     };
     return new SdkSessionLink(amqp, await amqp.retryingRefusals(attempt));
   }
@@ -139,10 +139,7 @@ export class SdkSource implements Source {
     const amqp = this.provider();
     const receiver = this.managementReceivers.get(amqp) ?? this.createReceiver(amqp.client);
     this.managementReceivers.set(amqp, receiver);
-    const options = { link: managementNodeOf(this.path) };
-    return amqp.retryingRefusals(() =>
-      amqp.runOn(this.path, 'Listen', (abortSignal) => operation(receiver, abortSignal), options),
-    );
+    return amqp.manage(this.path, 'Listen', (abortSignal) => operation(receiver, abortSignal));
   }
 
   private createReceiver(client: ServiceBusClient): ServiceBusReceiver {

@@ -95,11 +95,13 @@ const PLACEHOLDER = valueSection(
   Buffer.from([STRING, UNREADABLE_BODY.length, ...Buffer.from(UNREADABLE_BODY)]),
 );
 
+/** Returns the bytes of the message with `UNREADABLE_BODY` in place of an AMQP value or sequence. */
 export function withPlaceholderBody(bytes: Buffer): Buffer {
   const { encodedBody } = readUpToBody(bytes);
   return encodedBody ? Buffer.concat([bytes.subarray(0, -encodedBody.length), PLACEHOLDER]) : bytes;
 }
 
+/** Returns the bytes as they are if rhea can decode them, and otherwise with the placeholder for a body. */
 export function madeReadable(bytes: Buffer): Buffer {
   try {
     rhea.message.decode(bytes);

@@ -71,7 +71,10 @@ export class KeyedQueues {
     this.review(queue);
   }
 
-  /** Returns the first message that can go now. In an ordered queue, a message that cannot go holds up the rest. */
+  /**
+   * Returns the first message that can go now. In an ordered queue, a message that cannot go holds up the rest.
+   * `mayPostpone` is false while a batch is being filled, because that queue is looked at again after its transfer.
+   */
   nextToGo(queue: KeyedQueue, mayPostpone: boolean): QueuedMessage | undefined {
     for (let queued = queue.peek(); queued; queued = queue.peek()) {
       const ready = this.owner.whenReady(queued);

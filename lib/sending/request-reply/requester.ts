@@ -16,7 +16,7 @@ import { ReplyReceiver, type ReplyQueue } from './reply-receiver.js';
 import type { Request } from './request.js';
 import { StreamAnswers } from './stream-answers.js';
 
-const PROBE_EVERY_MS = 1_000;
+const WATCH_EVERY_MS = 1_000;
 
 export interface RequesterOwner extends OutageListener {
   /** Returns a promise while requests must wait for their entities to be created. */
@@ -33,7 +33,7 @@ export class Requester {
   private readonly calls = new ShortLivedMap<string, Call>();
   /** A reply has shown that our estimate of the broker's time is not behind, so a request may state a deadline. */
   private trustsClock = false;
-  private prober?: NodeJS.Timeout;
+  private silenceWatch?: NodeJS.Timeout;
   private closed = false;
 
   constructor(
@@ -56,7 +56,7 @@ export class Requester {
   request(request: Request, onReply: (reply: Reply) => void, onSent?: () => void): () => void {
     const call = this.createCall(request, onReply);
     this.calls.set(call.message.messageId, call);
-    this.prober ??= detached(() => setInterval(() => this.probe(), PROBE_EVERY_MS).unref());
+    this.silenceWatch ??= detached(() => setInterval(() => this.watchForSilence(), WATCH_EVERY_MS).unref());
     const beforeTransfer = (message: WireMessage): Promise<unknown> | undefined =>
       this.address(call, message);
     this.sender.enqueue(call.message, { abortSignal: call.sending.signal }, { beforeTransfer }).then(
@@ -71,7 +71,7 @@ export class Requester {
 
   async close(): Promise<void> {
     this.closed = true;
-    clearInterval(this.prober);
+    clearInterval(this.silenceWatch);
     for (const call of this.calls.values()) {
       this.fail(call, new ClosedError('The client was closed before the reply came.'));
     }
@@ -107,7 +107,7 @@ export class Requester {
     if (!session || areAllowed === undefined) {
       return Promise.all([
         session ?? this.replies.tryToOpen(),
-        areAllowed ?? this.streamAnswers.tryToLearnRight(),
+        areAllowed ?? this.streamAnswers.tryToCheckSendRight(),
       ]);
     }
     call.address(message, session, this.trustsClock ? this.connection.clock.now() : undefined, areAllowed);
@@ -202,9 +202,9 @@ export class Requester {
     return this.calls.get(call.message.messageId) === call;
   }
 
-  private probe(): void {
+  private watchForSilence(): void {
     if (this.calls.size > 0) return this.replies.watchForSilence();
-    clearInterval(this.prober);
-    this.prober = undefined;
+    clearInterval(this.silenceWatch);
+    this.silenceWatch = undefined;
   }
 }

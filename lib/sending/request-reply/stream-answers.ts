@@ -21,7 +21,7 @@ export class StreamAnswers {
   private sendQueue?: SendQueue;
   private readonly closed = new AbortController();
   /** Tries to set `areAllowed`. It rejects if the queue could take no reply from a server either. */
-  readonly tryToLearnRight = sharedAttempt(() => this.learnRight(), this.closed.signal);
+  readonly tryToCheckSendRight = sharedAttempt(() => this.checkSendRight(), this.closed.signal);
 
   constructor(private readonly replyQueue: ReplyQueue) {}
 
@@ -43,7 +43,7 @@ export class StreamAnswers {
     await this.sendQueue.link.close();
   }
 
-  private async learnRight(): Promise<void> {
+  private async checkSendRight(): Promise<void> {
     try {
       const link = this.createLink();
       await link.open();

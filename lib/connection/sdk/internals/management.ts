@@ -6,17 +6,17 @@ import { restoreExactValues } from '../../../message/amqp/exact-message.js';
 import { madeReadable, setRawFrames, withPlaceholderBody } from '../../../message/amqp/raw-message.js';
 import type { ReceivedMessage } from '../../../message/message.js';
 import type { PeekOptions, ReceiveMode } from '../../links.js';
-import { inside, replace, type BytesVisitor } from './shapes.js';
+import { inside, replace, type RequestExtras, type SdkMessage } from './shapes.js';
 
 /**
  * Returns options for a peek or a fetch. They add `fields` to the SDK's request, and let `visitBytes` replace each
  * message's bytes before the SDK decodes them.
  */
-function visiting(
+function requestExtras(
   receiver: ServiceBusReceiver,
   fields: object,
   visitBytes: (bytes: Buffer) => Buffer,
-): BytesVisitor {
+): RequestExtras {
   const management = inside(receiver)._context.getManagementClient(receiver.entityPath);
   replace(management, '_makeManagementRequest', (request) => async (message, logger, options) => {
     if (options?.fields) Object.assign(message.body, options.fields);
@@ -40,11 +40,11 @@ export async function peek(
     ...(omitBodies && { 'omit-message-body': true }),
   };
   const arrived: Buffer[] = [];
-  const visitor = visiting(receiver, fields, (bytes) => {
+  const extras = requestExtras(receiver, fields, (bytes) => {
     arrived.push(bytes);
     return madeReadable(bytes);
   });
-  const options = { fromSequenceNumber, abortSignal, ...visitor };
+  const options = { fromSequenceNumber, abortSignal, ...extras };
   const messages = await receiver.peekMessages(count, options).catch((error) => {
     // SDK 7.9.5 throws where 7.10.0 gives an empty list.
     if (error.code === 'MessageNotFound') return [];
@@ -63,8 +63,8 @@ export async function receiveDeferred(
   // Each request names its own mode, for which the SDK always takes that of the receiver.
   const fields = mode === 'receiveAndDelete' ? { 'receiver-settle-mode': rhea.types.wrap_uint(0) } : {};
   let bytes: Buffer | undefined;
-  const visitor = visiting(receiver, fields, (arrived) => madeReadable((bytes = arrived)));
-  const [message] = await receiver.receiveDeferredMessages(sequenceNumber, { abortSignal, ...visitor });
+  const extras = requestExtras(receiver, fields, (arrived) => madeReadable((bytes = arrived)));
+  const [message] = await receiver.receiveDeferredMessages(sequenceNumber, { abortSignal, ...extras });
   if (!message || !bytes) return message;
   // In this call the SDK ignores skipConvertingDate, and turns a date into a number and a UUID into an object.
   const properties = rhea.message.decode(withPlaceholderBody(bytes)).application_properties;
@@ -78,8 +78,8 @@ export async function receiveDeferred(
  * Returns a view of the message that the SDK settles by its lock token. The SDK otherwise refuses to do that for a
  * message that has a session id, or whose first settlement the broker refused. Pass `sessionId` if we hold the session.
  */
-export function withoutLink(message: ReceivedMessage, sessionId?: string): ReceivedMessage {
-  if (!inside(message).delivery) return message;
+export function withoutLink(message: SdkMessage, sessionId?: string): ReceivedMessage {
+  if (!message.delivery) return message;
   return Object.assign(Object.create(message), { delivery: {}, sessionId });
 }
 

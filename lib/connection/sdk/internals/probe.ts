@@ -23,8 +23,9 @@ export const PROBED: Record<string, [sample: (client: ServiceBusClient) => objec
   client: [(client) => client, '_connectionContext'],
   context: [
     contextOf,
-    `config.endpoint tokenCredential negotiateClaimLock cbsSession.init cbsSession.isOpen cbsSession.negotiateClaim
-     connection managementClients messageSessions getManagementClient isConnectionClosing readyToOpenLink`,
+    `config.endpoint tokenCredential.isSasTokenProvider negotiateClaimLock cbsSession.init cbsSession.isOpen
+     cbsSession.negotiateClaim connection managementClients messageSessions getManagementClient isConnectionClosing
+     readyToOpenLink`,
   ],
   management: [
     (client) => contextOf(client).getManagementClient('probe'),
@@ -44,11 +45,12 @@ export const PROBED: Record<string, [sample: (client: ServiceBusClient) => objec
     `local.handles remote.handles attach_sender create_receiver output remove remove_link _process on_attach
      on_detach on_disposition on_flow incoming.on_transfer incoming.update incoming.process incoming.deliveries.push
      incoming.deliveries.by_id incoming.deliveries.get_tail outgoing.deliveries.by_id outgoing.next_delivery_id
-     outgoing.next_pending_delivery outgoing.compute_max_payload`,
+     outgoing.next_pending_delivery outgoing.compute_max_payload incoming.deliveries.available
+     incoming.deliveries.pop_if`,
   ],
   rheaLink: [
     (client) => rheaOf(client).create_session().create_receiver('probe'),
-    'session local.attach credit drain delivery_count add_credit drain_credit dispatch _context',
+    'session options local.attach credit drain delivery_count add_credit drain_credit dispatch _context',
   ],
   sender: [
     (client) => client.createSender('probe'),

@@ -1,9 +1,8 @@
 import type { MessageHandlers, ServiceBusReceiver } from '@azure/service-bus';
 import rhea from 'rhea';
 import { withPlaceholderBody } from '../../../message/amqp/raw-message.js';
-import type { ReceivedMessage } from '../../../message/message.js';
 import { demand } from './probe.js';
-import { failAll, inside, replace, type Pending, type RheaLink } from './shapes.js';
+import { failAll, inside, replace, type Pending, type RheaLink, type SdkMessage } from './shapes.js';
 
 const DRAIN_ANSWER_MS = 1_000;
 
@@ -14,7 +13,7 @@ export class ReceiverHandle {
 
   constructor(receiver: ServiceBusReceiver) {
     const name = 'sessionId' in receiver ? '_messageSession' : '_streamingReceiver';
-    demand('receiver', receiver, `${name}.link._link`, `${name}._deliveryDispositionMap`);
+    demand('receiver', receiver, `${name}.link._link`, `${name}._deliveryDispositionMap`, `${name}.name`);
     this.link = inside(receiver)[name].link._link;
     this.settlements = inside(receiver)[name]._deliveryDispositionMap;
     rescueUndecodable(this.link);
@@ -61,12 +60,11 @@ export class ReceiverHandle {
    * for a message that did not arrive on a link or that the broker has settled, which the SDK must then handle.
    */
   settle(
-    message: ReceivedMessage,
+    { delivery }: SdkMessage,
     outcome: 'accept' | 'release',
     resolve: () => void,
     reject: (error: Error) => void,
   ): boolean {
-    const { delivery } = inside(message);
     if (!delivery?.link || delivery.remote_settled) return false;
     this.settlements.set(delivery.id, { resolve, reject });
     delivery[outcome]();
@@ -88,29 +86,62 @@ function keepFrames({ session: { incoming } }: RheaLink): void {
 }
 
 /** Returns what `keepFrames` has kept. The delivery forgets it, because rhea holds a delivery until all before it are settled. */
-export function takeFrames(message: ReceivedMessage): Buffer[] | undefined {
-  const { delivery } = inside(message);
+export function takeFrames({ delivery }: SdkMessage): Buffer[] | undefined {
   const frames = delivery?.keptFrames;
   if (delivery) delivery.keptFrames = undefined;
   return frames;
 }
 
-/** Call this after `subscribe()`. The link then opens with no credit, so no message is locked before we ask for it. */
-export function withholdFirstCredit(receiver: ServiceBusReceiver): void {
-  inside(receiver)._streamingReceiver.maxConcurrentCalls = 0;
+export interface Subscription {
+  /** It must not throw, because the SDK would then abandon the message behind our back. */
+  onMessage(message: SdkMessage): void;
+  onError(error: unknown): void;
+  signal: AbortSignal;
 }
 
-/** Call this after `subscribe()`. The SDK's span around `processMessage` costs CPU even when nothing traces. */
-export function skipProcessSpan(
+/** Opens the link of a receiver without sessions. It has no credit, so no message is locked before we ask for it. */
+export function subscribeWithoutCredit(
   receiver: ServiceBusReceiver,
-  processMessage: MessageHandlers['processMessage'],
+  subscription: Subscription,
+  onAttached: () => void,
 ): void {
-  if ('sessionId' in receiver) {
-    demand('receiver', receiver, '_messageSession._onMessage');
-    inside(receiver)._messageSession._onMessage = processMessage;
-  } else {
-    inside(receiver)._streamingReceiver._messageHandlers().processMessage = processMessage;
-  }
+  const processMessage = subscribe(receiver, subscription, 1, async () => onAttached());
+  const { _streamingReceiver } = inside(receiver);
+  _streamingReceiver.maxConcurrentCalls = 0;
+  _streamingReceiver._messageHandlers().processMessage = processMessage;
+}
+
+/** Starts to receive on the link of a session that has been accepted. */
+export function subscribeToSession(
+  receiver: ServiceBusReceiver,
+  subscription: Subscription,
+  credit: number,
+): void {
+  const processMessage = subscribe(receiver, subscription, credit);
+  demand('receiver', receiver, '_messageSession._onMessage');
+  inside(receiver)._messageSession._onMessage = processMessage;
+}
+
+/** Returns our bare handler, to be put in place of the SDK's wrapper, whose span costs CPU even when nothing traces. */
+function subscribe(
+  receiver: ServiceBusReceiver,
+  subscription: Subscription,
+  credit: number,
+  postInitialize?: () => Promise<void>,
+): MessageHandlers['processMessage'] {
+  const processMessage: MessageHandlers['processMessage'] = (message) => {
+    subscription.onMessage(message);
+    // The SDK would add a credit of its own when this promise resolves, so it never does.
+    return new Promise(() => {});
+  };
+  const processError: MessageHandlers['processError'] = async ({ error }) => subscription.onError(error);
+  const handlers = { processMessage, processError, postInitialize };
+  receiver.subscribe(handlers, {
+    autoCompleteMessages: false,
+    maxConcurrentCalls: credit,
+    abortSignal: subscription.signal,
+  });
+  return processMessage;
 }
 
 /** A body that rhea cannot decode would end the connection. This delivers its message with a placeholder body. */

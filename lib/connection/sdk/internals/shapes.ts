@@ -4,7 +4,7 @@
  */
 import type { EventEmitter } from 'node:events';
 import type { Socket } from 'node:net';
-import type { MessageHandlers } from '@azure/service-bus';
+import type { MessageHandlers, ServiceBusReceivedMessage } from '@azure/service-bus';
 
 /** An AMQP value as rhea reads and writes it. */
 export interface Typed {
@@ -142,7 +142,7 @@ interface RequestLink {
 }
 
 /** We add this to the options that the SDK hands down from a call to its request. */
-export interface BytesVisitor {
+export interface RequestExtras {
   fields?: object;
   visitBytes?(bytes: Buffer): Buffer;
 }
@@ -155,7 +155,7 @@ interface ManagementClient {
   _makeManagementRequest(
     request: { body: object },
     logger: object,
-    options?: BytesVisitor,
+    options?: RequestExtras,
   ): Promise<{ body?: { messages?: { message: Buffer }[]; 'session-state'?: Buffer | null } }>;
 }
 
@@ -195,7 +195,9 @@ interface ReceivingEntity {
   _deliveryDispositionMap: Map<number, Pending>;
 }
 
-/** The private members of the SDK's clients, receivers, senders and messages. Each has only some of them. */
+export type SdkMessage = ServiceBusReceivedMessage & { delivery?: RheaDelivery };
+
+/** The private members of the SDK's clients, receivers and senders. Each has only some of them. */
 interface Internals {
   _connectionContext: ConnectionContext;
   _context: ConnectionContext;
@@ -207,7 +209,6 @@ interface Internals {
     _retryOptions: object;
     _onAmqpClose: (context: { sender?: { error?: unknown } }) => unknown;
   };
-  delivery?: RheaDelivery;
 }
 
 export const inside = (sdkObject: object): Internals => sdkObject as Internals;

@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import type { ServiceBusClient } from '@azure/service-bus';
 import { CachingCredential } from '../../credential.js';
 import { isUnauthorized } from '../../translate-error.js';
+import { demand } from './probe.js';
 import { inside, replace, type ConnectionContext } from './shapes.js';
 import { addressOf } from './socket.js';
 
@@ -46,6 +47,8 @@ export function takeOverTokens(
       const { token, type, expiresAt } = await fetchToken(credential, endpoint + path);
       abortSignal.throwIfAborted();
       if (!cbs.isOpen()) await cbs.init({ abortSignal });
+      // The management links are of the same class as this one, so the check covers them too.
+      if (cbs.isOpen()) demand('cbsSession', cbs, '_cbsSenderReceiverLink._responsesMap');
       await negotiate(endpoint + path, token, type, { abortSignal }).catch((error) => {
         if (credential instanceof CachingCredential && isUnauthorized(error)) credential.onRefusal();
         throw error;

@@ -10,20 +10,23 @@ import type {
   RheaDelivery,
   RheaLink,
   RheaSession,
+  SdkMessage,
   SessionWrapper,
 } from '../shapes.js';
 import { DeliveryStates } from './delivery-states.js';
 import { lockTokens } from './protocol.js';
 import { SharedSession } from './shared-session.js';
 
-/** A message that was fetched by its sequence number has no delivery. */
-export function deliveryOf(message: ReceivedMessage): RheaDelivery | undefined {
-  const { delivery } = inside(message);
-  return delivery?.link && delivery;
+/** Returns the delivery of a message whose link is still open. One that was fetched by its sequence number has none. */
+export function openDeliveryOf({ delivery }: SdkMessage): RheaDelivery | undefined {
+  return delivery?.link?.is_open() ? delivery : undefined;
 }
 
-export const holdsSession = ({ source }: RheaLink): boolean =>
-  'com.microsoft:session-filter' in (source?.filter ?? {});
+/** A message's lock outlives its link, and a session's does not. */
+export function hasLostSession({ delivery }: SdkMessage): boolean {
+  const link = delivery?.link;
+  return !!link && !link.is_open() && 'com.microsoft:session-filter' in (link.source?.filter ?? {});
+}
 
 /** Adapts an SDK client to transactions. Its connection must serve nothing else. */
 export class TransactionalClient {

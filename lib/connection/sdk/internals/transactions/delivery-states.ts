@@ -44,6 +44,10 @@ export class DeliveryStates {
     }
   }
 
+  send(link: RheaLink, bytes: Buffer, transactionId?: Buffer): Promise<Typed | undefined> {
+    return this.transfer(link, () => link.send(bytes, undefined, 0), transactionId);
+  }
+
   /** `send` must make exactly one delivery on the link, synchronously. */
   transfer(link: RheaLink, send: () => void, transactionId?: Buffer): Promise<Typed | undefined> {
     return new Promise((resolve, reject) => {

@@ -11,6 +11,8 @@ const SESSION_WINDOW = 2_048;
 export class SharedSession extends DeliveryStates {
   private readonly coordinatorName = `coordinator-${randomUUID()}`;
   private coordinators = 0;
+  private coordinator?: RheaLink;
+  private attachingCoordinator?: Promise<RheaLink>;
   private readonly awaitingHandle: (() => void)[] = [];
 
   constructor(session: RheaSession, onEnd: (error: unknown) => void) {
@@ -60,7 +62,16 @@ export class SharedSession extends DeliveryStates {
     return new Promise((resolve) => this.awaitingHandle.push(() => resolve(attach())));
   }
 
-  attachCoordinator(): Promise<RheaLink> {
+  /** The broker may detach an idle coordinator, so this attaches a new one when needed. */
+  async openCoordinator(): Promise<RheaLink> {
+    if (this.coordinator?.is_open()) return this.coordinator;
+    this.attachingCoordinator ??= this.attachCoordinator()
+      .then((link) => (this.coordinator = link))
+      .finally(() => (this.attachingCoordinator = undefined));
+    return this.attachingCoordinator;
+  }
+
+  private attachCoordinator(): Promise<RheaLink> {
     return this.whenHandleIsFree(() => {
       const link = this.session.attach_sender({ name: `${this.coordinatorName}-${this.coordinators++}` });
       link.local.attach.target = composite(CODES.coordinator, []);
