@@ -1,10 +1,9 @@
 import { isUint8Array } from 'node:util/types';
 import { UndecodableBodyError } from '../common/errors.js';
 import { UNREADABLE_BODY } from './amqp/raw-message.js';
-import { formatOf } from './content-type.js';
+import { charsetOf, decodeText, formatOf } from './content-type.js';
 import { parseJson } from './exact-json.js';
 import type { ReceivedMessage } from './message.js';
-import { charsetOf, decodeText } from './text.js';
 
 /** Decodes the body of a message as its content type describes it. */
 export function decodeBody(message: ReceivedMessage): unknown {

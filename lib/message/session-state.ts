@@ -1,7 +1,7 @@
 import { isUint8Array } from 'node:util/types';
+import { decodeText } from './content-type.js';
 import { parseJson } from './exact-json.js';
 import { toJson } from './json.js';
-import { decodeText } from './text.js';
 
 /** Returns undefined for a state that clears the session's. The result shares no memory with the state. */
 export function encodeState(state: unknown): Buffer | undefined {

@@ -2,12 +2,11 @@ import { isUtf8 } from 'node:buffer';
 import { isUint8Array } from 'node:util/types';
 import { gunzipSync } from 'node:zlib';
 import { ConfigurationError, InvalidMessageError } from '../common/errors.js';
-import { formatOf } from '../message/content-type.js';
+import { charsetOf, decodeText, formatOf } from '../message/content-type.js';
 import { bytesOf } from '../message/decode.js';
 import { stringifyJson } from '../message/exact-json.js';
 import { hasClaim, isCompressed, originalTypeOf, withPlainBody } from '../message/large-body.js';
 import type { ReceivedMessage, WireMessage } from '../message/message.js';
-import { charsetOf, decodeText } from '../message/text.js';
 
 const MAX_UNPACKED_BYTES = 64 * 2 ** 20;
 

@@ -1,5 +1,5 @@
 import { differenceOf } from '../../lib/cli/topology/difference.js';
-import { decodeFile } from '../../lib/message/text.js';
+import { decodeFile } from '../../lib/cli/decode-file.js';
 import { withBody } from '../../lib/operations/body.js';
 
 const text = '{\n  "city": "Köln"\n}\n';

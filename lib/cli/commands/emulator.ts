@@ -7,8 +7,8 @@ import { MessageFlow, type Copy, type FlowMessage } from '../../console/flow.js'
 import type { RunningConsole } from '../../console/server.js';
 import { readConfigFile } from '../../emulator/config/config-file.js';
 import { ServiceBusEmulator, type EmulatorOptions, type Tier } from '../../emulator/index.js';
-import { decodeFile } from '../../message/text.js';
 import { wholeNumber } from '../arguments.js';
+import { decodeFile } from '../decode-file.js';
 import type { Terminal } from '../terminal.js';
 
 const KEY_VARIABLE = 'SERVICE_BUS_EMULATOR_KEY';

@@ -1,10 +1,10 @@
 import { readFile } from 'node:fs/promises';
 import { type Command, Option } from 'commander';
-import { decodeFile } from '../../message/text.js';
 import { describeTopology } from '../../topology/export/describe.js';
 import { formatTopology, type TopologyFormat } from '../../topology/export/format.js';
 import type { Tier } from '../../topology/export/topology.js';
 import { queueOrTopic, repeated, searchText } from '../arguments.js';
+import { decodeFile } from '../decode-file.js';
 import type { Terminal } from '../terminal.js';
 import { differenceOf } from '../topology/difference.js';
 import { loadRequirements, withApp, type AppOptions } from '../topology/load.js';

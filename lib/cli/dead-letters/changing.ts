@@ -2,7 +2,6 @@
 import { existsSync } from 'node:fs';
 import type { Command } from 'commander';
 import type { SourceAddress } from '../../connection/entity.js';
-import { decodeFile } from '../../message/text.js';
 import type { Found } from '../../operations/dead-letters/find.js';
 import { purge } from '../../operations/dead-letters/purge.js';
 import { replay } from '../../operations/dead-letters/replay.js';
@@ -11,6 +10,7 @@ import { resubmit, type Resubmitted } from '../../operations/dead-letters/resubm
 import type { Outcome } from '../../operations/operation.js';
 import { UnknownRulesError } from '../../operations/routes/routes.js';
 import { selectsAll, type Selection } from '../../operations/selection.js';
+import { decodeFile } from '../decode-file.js';
 import { readInput } from '../input.js';
 import type { Context } from '../namespace.js';
 import type { Terminal } from '../terminal.js';

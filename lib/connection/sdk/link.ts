@@ -125,7 +125,7 @@ export class SdkLink<Receiver extends ServiceBusReceiver = ServiceBusReceiver>
 
   protected get subscription(): Subscription {
     return {
-      onMessage: (message) => this.onMessage(message),
+      onMessage: this.onMessage,
       onError: (error) => this.lose(error),
       signal: this.life.signal,
     };
@@ -153,7 +153,7 @@ export class SdkLink<Receiver extends ServiceBusReceiver = ServiceBusReceiver>
     });
   }
 
-  private onMessage(message: ReceivedMessage): void {
+  private readonly onMessage = (message: ReceivedMessage): void => {
     this.credit = Math.max(this.credit - 1, 0);
     const frames = takeFrames(message);
     if (this.keepsFrames) setRawFrames(message, frames);
@@ -161,7 +161,7 @@ export class SdkLink<Receiver extends ServiceBusReceiver = ServiceBusReceiver>
     if (!this.life.signal.aborted || this.receiver.receiveMode === 'receiveAndDelete') {
       this.listener?.onMessage(message);
     }
-  }
+  };
 
   protected lose(cause: unknown): void {
     if (this.life.signal.aborted) return;
