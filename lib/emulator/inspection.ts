@@ -1,7 +1,12 @@
 import Long from 'long';
 import type { EntityKind } from './broker/entities/settings.js';
 import type { MessageEventType } from './broker/environment.js';
-import type { MessageFields, MessageState, StoredMessage } from './broker/messages/message.js';
+import {
+  lockedUntil,
+  type MessageFields,
+  type MessageState,
+  type StoredMessage,
+} from './broker/messages/message.js';
 
 export interface MessageSnapshot extends MessageFields {
   readonly body: Buffer;
@@ -63,7 +68,7 @@ export function snapshotOf(message: StoredMessage): MessageSnapshot {
     state: message.state,
     deliveryCount: message.deliveryCount,
     enqueuedTimeUtc: new Date(message.arrival.enqueuedAt),
-    lockedUntilUtc: lock && new Date(lock.session?.until ?? lock.until),
+    lockedUntilUtc: lock && new Date(lockedUntil(lock)),
     deadLetterReason: applicationProperties.DeadLetterReason?.toString(),
     deadLetterErrorDescription: applicationProperties.DeadLetterErrorDescription?.toString(),
   };

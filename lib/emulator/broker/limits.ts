@@ -3,6 +3,8 @@ export const MB = 1024 * KB;
 export const SECOND = 1000;
 export const MINUTE = 60 * SECOND;
 export const DAY = 24 * 60 * MINUTE;
+/** The end of the year 9999, which is the last time that .NET can hold. */
+export const END_OF_TIME = 253_402_300_799_999;
 
 export type Tier = 'Basic' | 'Standard' | 'Premium';
 

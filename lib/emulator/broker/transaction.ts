@@ -65,10 +65,7 @@ export class Transaction {
   transfer(via: Destination, contents: readonly Content[], target: string): void {
     const keys = contents.map(({ fields }) => fields.viaPartitionKey);
     this.enlistMessages(via, keys, {
-      check() {
-        const refusal = via.refusal('Send');
-        if (refusal) throw refusal;
-      },
+      check: () => via.checkEnabled('Send'),
       apply: () => via.transfer(contents, target),
     });
   }
@@ -84,7 +81,7 @@ export class Transaction {
   }
 
   setState(store: MessageStore, lock: SessionLock, state: Buffer | undefined): void {
-    const root = store.entity.parent ?? store.entity;
+    const { root } = store.entity;
     const isPartitioned = root instanceof Destination && root.settings.enablePartitioning;
     const work = {
       check() {
@@ -109,7 +106,7 @@ export class Transaction {
 
   private enlist(entity: Entity, work: Work, partitions: readonly number[]): void {
     this.checkTime();
-    const root = entity.parent ?? entity;
+    const { root } = entity;
     if (this.entity && this.entity !== root) throw spansEntities(this.entity, root);
     const partition = this.partition ?? partitions.at(0);
     if (partitions.some((each) => each !== partition)) {

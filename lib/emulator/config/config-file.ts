@@ -1,6 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { getBOMEncoding } from 'whatwg-encoding';
 import { checkName, resolveSettings } from '../broker/entities/settings.js';
+import { CORRELATION_FIELDS } from '../filters/correlation.js';
 import { compileAction, compileFilter } from '../filters/rule.js';
 import type { EmulatorOptions, RuleOptions, SubscriptionOptions, TopicOptions } from '../options.js';
 import { queueSchema, subscriptionSchema, topicSchema } from '../schemas.js';
@@ -33,17 +34,11 @@ const PROPERTIES = {
   UserMetadata: 'text',
 } as const;
 
-const CORRELATION_FIELDS = {
-  ContentType: 'contentType',
-  CorrelationId: 'correlationId',
-  Label: 'subject',
+/** The option for each field of a correlation filter. */
+const FILTER_OPTIONS: Record<string, string> = {
+  ...Object.fromEntries(CORRELATION_FIELDS.map(([option, name]) => [name, option])),
   Subject: 'subject',
-  MessageId: 'messageId',
-  ReplyTo: 'replyTo',
-  ReplyToSessionId: 'replyToSessionId',
-  SessionId: 'sessionId',
-  To: 'to',
-} as const;
+};
 
 /** Reads the `Config.json` of Microsoft's emulator, and warns of what it ignores. Throws `ConfigFileError`. */
 export async function readConfigFile(
@@ -186,11 +181,11 @@ function readSqlFilter(filter: ConfigNode): RuleOptions['filter'] {
 }
 
 function readCorrelationFilter(filter: ConfigNode): RuleOptions['filter'] {
-  const { Properties, ...members } = filter.members(...keysOf(CORRELATION_FIELDS), 'Properties');
+  const { Properties, ...members } = filter.members(...Object.keys(FILTER_OPTIONS), 'Properties');
   if (members.Label && members.Subject)
     throw members.Subject.error('Means the same as Label. Keep one of them');
   const fields = Object.fromEntries(
-    keysOf(members).map((name) => [CORRELATION_FIELDS[name], members[name]!.text()]),
+    keysOf(members).map((name) => [FILTER_OPTIONS[name], members[name]!.text()]),
   );
   const properties =
     Properties && Object.fromEntries(Properties.entries().map(([name, node]) => [name, node.scalar()]));

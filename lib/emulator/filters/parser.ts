@@ -11,8 +11,8 @@ import {
 } from './syntax.js';
 import { Tokens, type Token } from './tokens.js';
 
-export const MAX_NESTING = 128;
-export const MAX_STATEMENTS = 32;
+const MAX_NESTING = 128;
+const MAX_STATEMENTS = 32;
 
 const KEYWORD_CONSTANTS = { TRUE: true, FALSE: false, NULL: null };
 

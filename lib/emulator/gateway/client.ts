@@ -120,8 +120,7 @@ export class Client implements ConnectionHandler {
   private openSender(link: IncomingLink, path: string): void {
     const { namespace } = this.services;
     const destination = namespace.getDestination(path);
-    const refusal = destination.refusal('Send');
-    if (refusal) throw refusal;
+    destination.checkEnabled('Send');
     const transferTo = textOf(link.properties.get('com.microsoft:transfer-destination-address'));
     const via = this.transactions.routeSender(link, destination);
     if (via && transferTo !== undefined) throw spansEntities(via, destination);

@@ -15,7 +15,8 @@ import {
   toTyped,
 } from '../amqp/values.js';
 import { notAllowed, quotaExceeded } from '../broker/errors.js';
-import { LIMITS } from '../broker/limits.js';
+import { END_OF_TIME, LIMITS } from '../broker/limits.js';
+import { lockedUntil } from '../broker/messages/message.js';
 import type { Content, ContentChanges, MessageFields, StoredMessage } from '../broker/messages/message.js';
 import type { FilterValue } from '../filters/rule.js';
 
@@ -34,7 +35,6 @@ const ABSOLUTE_EXPIRY_TIME = 8;
 const CREATION_TIME = 9;
 const PROPERTY_COUNT = 13;
 
-const LAST_TIMESTAMP = 253_402_300_799_999;
 const STATES = { deferred: 1, scheduled: 2 };
 
 /** Annotations that only the broker may set. A received message that is sent again brings them along. */
@@ -167,7 +167,7 @@ export class AmqpContent implements Content {
       enqueuedSequenceNumber !== undefined && amqp.long(enqueuedSequenceNumber),
     );
     annotate('x-opt-message-state', message.state !== 'active' && amqp.int(STATES[message.state]));
-    annotate('x-opt-locked-until', lock && amqp.timestamp(lock.session?.until ?? lock.until));
+    annotate('x-opt-locked-until', lock && amqp.timestamp(lockedUntil(lock)));
     annotate('x-opt-partition-key', partitionKey !== undefined && amqp.string(partitionKey));
     annotate('x-opt-scheduled-enqueue-time', dueAt && amqp.timestamp(dueAt.getTime()));
     annotate('x-opt-deadletter-source', deadLetterSource !== undefined && amqp.string(deadLetterSource));
@@ -179,9 +179,7 @@ export class AmqpContent implements Content {
     // The JS SDK takes the time to live from these two, so they must show the entity's ceiling.
     if (expires) {
       properties[CREATION_TIME] = amqp.timestamp(arrival.enqueuedAt);
-      properties[ABSOLUTE_EXPIRY_TIME] = amqp.timestamp(
-        Math.min(Math.round(message.expiresAt), LAST_TIMESTAMP),
-      );
+      properties[ABSOLUTE_EXPIRY_TIME] = amqp.timestamp(Math.min(Math.round(message.expiresAt), END_OF_TIME));
     }
     writer.write(amqp.composite(CODES.properties, properties));
 
@@ -229,7 +227,7 @@ export function lifetimeIn(properties: Typed[]): number | undefined {
   return created === undefined || expires === undefined ? undefined : expires - created;
 }
 
-const newMessageId = (): string => randomUUID().split('-').join('');
+const newMessageId = (): string => randomUUID().replaceAll('-', '');
 
 function annotationsOfSender(section: Field): Typed[] {
   const items = itemsOf(section);

@@ -43,7 +43,7 @@ export class Receiver implements WaitingConsumer, SessionHolder {
     const sessionFilter = link.filter.get(SESSION_FILTER);
     const refusal = this.refusal();
     if (refusal) throw refusal;
-    const root = entity.parent ?? entity;
+    const { root } = entity;
     if (root.receiverCount >= LIMITS.receiversPerEntity) throw serverBusy();
     root.receiverCount++;
     link.onEnd.push((how) => {

@@ -55,7 +55,7 @@ export class Transactions {
 
   /** Refuses to receive or peek from a second entity in a cross-entity session, also outside a transaction. */
   admitReader(link: Link, entity: Entity): void {
-    const root = entity.parent ?? entity;
+    const { root } = entity;
     const via = this.viaOf(link, root);
     if (via !== root) throw spansEntities(via, root);
   }

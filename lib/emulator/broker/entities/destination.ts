@@ -61,8 +61,7 @@ export abstract class Destination extends Entity {
 
   /** Implements send-via. A message that cannot reach `target` goes to this entity's transfer dead-letter queue. */
   transfer(contents: readonly Content[], target: string): void {
-    const refusal = this.refusal('Send');
-    if (refusal) throw refusal;
+    this.checkEnabled('Send');
     this.touch();
     for (const content of contents) {
       const message = this.toStored(content, this.stamp(content.fields, 0));
@@ -74,8 +73,7 @@ export abstract class Destination extends Entity {
 
   /** Throws what `send` would throw, and changes nothing. */
   check(contents: readonly Content[]): void {
-    const refusal = this.refusal('Send');
-    if (refusal) throw refusal;
+    this.checkEnabled('Send');
     if (contents.length > LIMITS.messagesPerBatch) {
       throw quotaExceeded(`A batch may hold at most ${LIMITS.messagesPerBatch} messages.`);
     }

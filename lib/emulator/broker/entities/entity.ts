@@ -45,6 +45,11 @@ export abstract class Entity {
     return [this.messages, this.deadLetters, this.transferDeadLetters];
   }
 
+  /** The queue or topic that this is, or belongs to. */
+  get root(): Entity {
+    return this.parent ?? this;
+  }
+
   /** Why this entity refuses to send or receive, if it does. */
   refusal(action: 'Send' | 'Receive'): BrokerError | undefined {
     const { status } = this.settings;
@@ -53,6 +58,11 @@ export abstract class Entity {
       'com.microsoft:entity-disabled',
       `Messaging entity '${this.path}' is currently disabled (${status}).`,
     );
+  }
+
+  checkEnabled(action: 'Send' | 'Receive'): void {
+    const refusal = this.refusal(action);
+    if (refusal) throw refusal;
   }
 
   grow(bytes: number): void {

@@ -54,6 +54,8 @@ export interface MessageLock {
   timer?: Timer;
 }
 
+export const lockedUntil = ({ session, until }: MessageLock): number => session?.until ?? until;
+
 /** What an entity stamps on a message that it takes in. */
 export interface Arrival {
   /** Counts the entity's messages from 1. */

@@ -11,7 +11,7 @@ export function* peekable(
   from: bigint,
   sessionId: string | undefined,
 ): Generator<StoredMessage> {
-  const { partitions } = (store.entity.parent ?? store.entity) as Destination;
+  const { partitions } = store.entity.root as Destination;
   const [named, position] = from > 0n ? [partitionIn(from), positionOf(from)] : [0, 0];
   const isUnknown = named !== 0 && !partitions.includes(named);
   if (isUnknown && partitions.length > 0 && assumptions.peekOfUnknownPartition === 'refused') {

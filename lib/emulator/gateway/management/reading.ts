@@ -66,8 +66,7 @@ export function deleteMessages(call: Call): Response {
 
 function admitReceive(call: Call, cost = 1): void {
   const { entity } = call.store;
-  const refusal = entity.refusal('Receive');
-  if (refusal) throw refusal;
+  entity.checkEnabled('Receive');
   call.admit('receive', cost);
   entity.touch();
 }

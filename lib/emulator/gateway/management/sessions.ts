@@ -1,11 +1,9 @@
 import { amqp, type Field } from '../../amqp/types.js';
 import { bytesOf, numberOf, timeOf } from '../../amqp/values.js';
+import { END_OF_TIME } from '../../broker/limits.js';
 import type { Session } from '../../broker/messages/sessions.js';
 import type { Response } from '../requests.js';
 import { NO_CONTENT, OK, ok, type Call } from './call.js';
-
-/** What the SDKs send for `last-updated-time` to ask for all sessions: the end of the year 9999. */
-const END_OF_TIME = 253_402_300_799_999;
 
 export function renewSessionLock(call: Call): Response {
   call.admitLockOperation('renew');
@@ -28,6 +26,7 @@ export function setSessionState(call: Call): Response {
 export function listSessions(call: Call): Response {
   const { args } = call;
   call.admit('management', 1);
+  // To ask for all sessions, the SDKs send the end of time.
   const since = timeOf(args.get('last-updated-time')) ?? END_OF_TIME;
   const isListed = (each: Session): boolean =>
     since >= END_OF_TIME ? each.messageCount > 0 || !!each.state : each.stateUpdatedAt > since;
