@@ -1,4 +1,5 @@
 import { detached } from '../../common/detached.js';
+import type { Semaphore } from '../../common/semaphore.js';
 import type { AdmissionHost } from '../admission.js';
 import type { HandlerResult } from '../handler-result.js';
 import { BatchRun, type BatchHandler, type BatchMember } from './batch-run.js';
@@ -16,13 +17,6 @@ interface Batch<Member> {
   timer?: NodeJS.Timeout;
 }
 
-/** What a batcher needs of its endpoint. */
-export interface BatcherHost {
-  readonly endpoint: AdmissionHost;
-  /** Runs `work` as one of the endpoint's `maxConcurrentCalls`. */
-  inTurn(work: () => Promise<unknown>): Promise<unknown>;
-}
-
 /** Collects the messages of one handler into batches. */
 export class Batcher<Member extends BatchMember> {
   /** How many messages are in its batches, whether those fill, wait or run. */
@@ -34,7 +28,8 @@ export class Batcher<Member extends BatchMember> {
   constructor(
     private readonly settings: BatchSettings,
     private readonly concurrency: number,
-    private readonly host: BatcherHost,
+    /** Each batch takes one of `turns` while it runs. */
+    private readonly host: { readonly endpoint: AdmissionHost; readonly turns: Semaphore },
     private readonly handler: BatchHandler<Member>,
   ) {}
 
@@ -100,7 +95,7 @@ export class Batcher<Member extends BatchMember> {
     if (!batch.timer) return;
     clearTimeout(batch.timer);
     batch.timer = undefined;
-    void this.host.inTurn(() => {
+    void this.host.turns.run(() => {
       // A batch that has its turn before it is full shows that there is no backlog.
       if (this.filling === batch) {
         this.filling = undefined;

@@ -3,7 +3,7 @@ import type { Admission, AdmissionHost } from '../admission.js';
 import type { Delivery } from '../delivery.js';
 import type { HandlerResult } from '../handler-result.js';
 import type { BatchHandler, BatchMember } from './batch-run.js';
-import { Batcher, MAX_BATCH_BYTES, type BatcherHost } from './batcher.js';
+import { Batcher, MAX_BATCH_BYTES } from './batcher.js';
 import type { BatchSettings } from './options.js';
 
 /** A link is replaced when 1,024 messages have come after an unsettled one, and that should stay rare. */
@@ -16,14 +16,14 @@ const QUIET_IN_TEST_MS = 100;
  * The batch handlers of one endpoint. Each message takes the usual way on its own, and only waits for the others at
  * the handler. So it is decoded, retried and settled like any other, and the processor knows nothing of batches.
  */
-export class Batches implements Admission, BatcherHost {
+export class Batches implements Admission {
   endpoint!: AdmissionHost;
   private readonly batchers: Pick<Batcher<never>, 'held' | 'wanted' | 'flush'>[] = [];
   /**
    * Batches and the endpoint's other handlers take turns here. A batch cannot wait for a slot of the pool instead:
    * the messages in those slots may be waiting for something that its members hold, such as a database connection.
    */
-  private readonly turns: Semaphore;
+  readonly turns: Semaphore;
   /** A moving average over the members. */
   private bodyBytes = 0;
 
@@ -54,15 +54,11 @@ export class Batches implements Admission, BatcherHost {
     };
   }
 
-  inTurn<Result>(work: () => Promise<Result>): Promise<Result> {
-    return this.turns.run(work);
-  }
-
   /** Runs the handler of one message in its turn. A message that another handler waits for runs in the turn of that one. */
   runSingly<Result>(delivery: Delivery, run: () => Promise<Result>): Promise<Result | HandlerResult> {
     if (delivery.isNested) return run();
     delivery.startedAt = Infinity;
-    return this.inTurn<Result | HandlerResult>(async () => {
+    return this.turns.run<Result | HandlerResult>(async () => {
       delivery.startedAt = performance.now();
       return delivery.interruption ? { kind: 'failed', error: delivery.interruption } : run();
     });
