@@ -4,3 +4,6 @@ import { TransportError } from '../common/errors.js';
 export class TransactionError extends TransportError {
   override name = 'TransactionError';
 }
+
+/** The connection was read-only, as on a demoted primary. The store has closed it without changing anything. */
+export class ReadOnlyError extends TransactionError {}

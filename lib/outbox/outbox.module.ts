@@ -12,9 +12,10 @@ import { readOptions, type OutboxModuleAsyncOptions, type OutboxModuleOptions } 
 import { Outbox } from './outbox.js';
 import { Destinations } from './relay/destinations.js';
 import { Relay } from './relay/relay.js';
-import { TestStore } from './test-store.js';
+import { testStoreOf } from './test-store.js';
 
 const OPTIONS = 'OutboxModuleOptions';
+const RUNTIME = 'OutboxRuntime';
 const TEST_CLEAN_UP_MS = 2_000;
 
 @Module({})
@@ -32,11 +33,11 @@ export class OutboxModule {
       providers: [
         { provide: OPTIONS, useFactory, inject },
         {
-          provide: OutboxRuntime,
+          provide: RUNTIME,
           inject: [OPTIONS, ModulesContainer, { token: Lifecycle, optional: true }],
-          useFactory: (options, modules, lifecycle) => new OutboxRuntime(options, modules, lifecycle),
+          useFactory: createRuntime,
         },
-        { provide: Outbox, inject: [OutboxRuntime], useFactory: ({ outbox }: OutboxRuntime) => outbox },
+        { provide: Outbox, inject: [RUNTIME], useFactory: ({ outbox }) => outbox },
       ],
       exports: [Outbox],
     };
@@ -44,40 +45,39 @@ export class OutboxModule {
 }
 
 /** Builds the parts, and ties them to the start and the end of the app. */
-class OutboxRuntime implements OnModuleInit {
-  readonly outbox: Outbox;
-  readonly onModuleInit: () => Promise<void>;
-
-  constructor(options: OutboxModuleOptions, modules: ModulesContainer, lifecycle: Lifecycle | undefined) {
-    if (!lifecycle)
-      throw new ConfigurationError('OutboxModule needs ServiceBusModule.forRoot among the imports.');
-    if (lifecycle.middleware.some(({ name }) => name === INBOX_MIDDLEWARE.name)) {
-      throw new ConfigurationError('OutboxModule.forRoot is imported twice. Import it once: it is global.');
-    }
-    const settings = readOptions(options);
-    const override = namespaceOverrideScope.getStore();
-    const testStore = override && new TestStore(settings.store, override.id);
-    if (testStore) {
-      settings.store = testStore;
-      override.onReset(() => testStore.clear());
-    }
-    const log = new Logger('ServiceBusOutbox');
-    const destinations = new Destinations(modules);
-    const relay = new Relay(settings.store, destinations, settings.relay, log);
-    const pruner = new InboxPruner(settings.store, settings.retentionMs, log);
-
-    this.outbox = new Outbox(settings, destinations, relay);
-    this.onModuleInit = () => settings.store.open();
-    lifecycle.middleware.push(
-      new InboxMiddleware(settings, log, () => lifecycle.whenServing(() => pruner.start())),
-    );
-    if (settings.relays) lifecycle.whenServing(() => relay.start());
-    let stopObserving: (() => void) | undefined;
-    lifecycle.whenReady(() => (stopObserving = observeOutbox(() => this.outbox.stats())));
-    lifecycle.afterHandlersEnd(async () => {
-      stopObserving?.();
-      await Promise.all([relay.stop(), pruner.stop()]);
-      if (testStore) await endsWithin(TEST_CLEAN_UP_MS, testStore.clear());
-    });
+function createRuntime(
+  options: OutboxModuleOptions,
+  modules: ModulesContainer,
+  lifecycle: Lifecycle | undefined,
+): OnModuleInit & { outbox: Outbox } {
+  if (!lifecycle)
+    throw new ConfigurationError('OutboxModule needs ServiceBusModule.forRoot among the imports.');
+  if (lifecycle.middleware.some(({ name }) => name === INBOX_MIDDLEWARE.name)) {
+    throw new ConfigurationError('OutboxModule.forRoot is imported twice. Import it once: it is global.');
   }
+  const settings = readOptions(options);
+  const override = namespaceOverrideScope.getStore();
+  const testStore = override && testStoreOf(settings.store, override.id);
+  if (testStore) {
+    settings.store = testStore;
+    override.onReset(() => testStore.clear());
+  }
+  const log = new Logger('ServiceBusOutbox');
+  const destinations = new Destinations(modules);
+  const relay = new Relay(settings.store, destinations, settings.relay, log);
+  const pruner = new InboxPruner(settings.store, settings.retentionMs, log);
+  const outbox = new Outbox(settings, destinations, relay);
+
+  lifecycle.middleware.push(
+    new InboxMiddleware(settings, log, () => lifecycle.whenServing(() => pruner.start())),
+  );
+  if (settings.relays) lifecycle.whenServing(() => relay.start());
+  let stopObserving: (() => void) | undefined;
+  lifecycle.whenReady(() => (stopObserving = observeOutbox(() => outbox.stats())));
+  lifecycle.afterHandlersEnd(async () => {
+    stopObserving?.();
+    await Promise.all([relay.stop(), pruner.stop()]);
+    if (testStore) await endsWithin(TEST_CLEAN_UP_MS, testStore.clear());
+  });
+  return { outbox, onModuleInit: () => settings.store.open() };
 }

@@ -1,3 +1,7 @@
+import { ReadOnlyError } from './errors.js';
+
+const USUAL_POOL_SIZE = 10;
+
 /** Runs a transaction, and rejects with the work's own error, which some clients replace when the rollback fails. */
 export async function transact<Transaction, Result>(
   open: (work: (transaction: Transaction) => Promise<Result>) => Promise<unknown>,
@@ -16,5 +20,19 @@ export async function transact<Transaction, Result>(
     })) as Result;
   } catch (error) {
     throw failure ? failure.error : error;
+  }
+}
+
+/** Retries on `ReadOnlyError`, often enough to replace every connection in the pool. */
+export async function onWritableConnection<Result>(
+  poolSize: number | undefined,
+  attempt: () => Promise<Result>,
+): Promise<Result> {
+  for (let left = poolSize ?? USUAL_POOL_SIZE; ; left--) {
+    try {
+      return await attempt();
+    } catch (error) {
+      if (!(error instanceof ReadOnlyError) || left <= 0) throw error;
+    }
   }
 }

@@ -1,6 +1,7 @@
 import { ConfigurationError } from '../../common/errors.js';
 import { TransactionError } from '../errors.js';
 import { isInTransaction, type Database, type Row } from '../postgres/database.js';
+import { onceForEach } from './once.js';
 import { knownToBeOpen } from './pg.js';
 import { distinguishCheckouts } from './pg-checkouts.js';
 import { surviveDisconnects, type PgPool } from './pg-pool.js';
@@ -26,7 +27,7 @@ interface Session extends Opener {
   readonly client?: object;
 }
 
-const trackedSessions = new WeakSet<Session>();
+const trackEndsOnce = onceForEach(trackEnds);
 const endChecks = new WeakMap<object, () => boolean>();
 
 const sessionOf = (owner: object): Session => (owner as { session: Session }).session;
@@ -45,8 +46,7 @@ export function fromDrizzle(db: DrizzleDatabase): Database<DrizzleTransaction> {
     distinguishCheckouts(pool);
   }
   const session = sessionOf(db);
-  if (!trackedSessions.has(session)) trackEnds(session);
-  trackedSessions.add(session);
+  trackEndsOnce(session);
   return {
     poolSize: client?.options?.max,
     transaction: (work) =>

@@ -3,6 +3,7 @@
 import { AsyncLocalStorage } from 'node:async_hooks';
 import { Condition } from '../../common/condition.js';
 import { TransactionError } from '../errors.js';
+import { onceForEach } from './once.js';
 
 export interface MikroOrmConnection {
   transactional(work: (transaction: object) => unknown, options?: { ctx?: object }): Promise<unknown>;
@@ -11,16 +12,13 @@ export interface MikroOrmConnection {
 /** The wait needs a limit, because the savepoint's work may itself be waiting for the statement. */
 const MAX_WAIT_MS = 10_000;
 
-const trackedConnections = new WeakSet<MikroOrmConnection>();
 const openCounts = new WeakMap<object, number>();
 const savepointEnded = new Condition();
 /** The savepoints that the caller runs in, each under its parent. */
 const callersSavepoints = new AsyncLocalStorage<Map<object, object>>();
 
 /** Wraps the connection's `transactional()`, to learn which savepoints are open and who runs in them. */
-export function trackSavepoints(connection: MikroOrmConnection): void {
-  if (trackedConnections.has(connection)) return;
-  trackedConnections.add(connection);
+export const trackSavepoints = onceForEach((connection: MikroOrmConnection) => {
   const transactional = connection.transactional.bind(connection);
   connection.transactional = (work, options) => {
     const parent = options?.ctx;
@@ -35,7 +33,7 @@ export function trackSavepoints(connection: MikroOrmConnection): void {
     count(1);
     return transactional(tracked, options).finally(() => count(-1));
   };
-}
+});
 
 /** The innermost savepoint of this transaction that the caller runs in, or else the transaction itself. */
 export function innermost(transaction: object): object {

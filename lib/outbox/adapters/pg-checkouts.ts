@@ -1,6 +1,7 @@
 // A pg pool hands out the same client object again and again. Code that kept a client after releasing it would write
 // into the next holder's transaction, so each checkout gets a proxy of its own.
 import { TransactionError } from '../errors.js';
+import { onceForEach } from './once.js';
 
 interface Client {
   query(...args: never[]): unknown;
@@ -18,12 +19,9 @@ interface Checkout {
 const ENDING = /^\s*(COMMIT|END|ROLLBACK|ABORT)\b/i;
 
 const checkouts = new WeakMap<object, Checkout>();
-const patchedPools = new WeakSet<object>();
 
 /** Patches `pool.connect()` so that each caller gets its own proxy of the client. */
-export function distinguishCheckouts(pool: { connect(callback?: OnConnect): unknown }): void {
-  if (patchedPools.has(pool)) return;
-  patchedPools.add(pool);
+export const distinguishCheckouts = onceForEach((pool: { connect(callback?: OnConnect): unknown }) => {
   const connect = pool.connect.bind(pool);
   pool.connect = (callback) => {
     if (!callback) return (connect() as Promise<Client>).then((client) => handleFor(client));
@@ -32,7 +30,7 @@ export function distinguishCheckouts(pool: { connect(callback?: OnConnect): unkn
       callback(error, handle, handle?.release.bind(handle) ?? release);
     });
   };
-}
+});
 
 /** Whether the handle has been released, or its transaction or savepoint is about to end. */
 export function isEnding(handle: unknown): boolean {

@@ -1,4 +1,5 @@
 import { ignore } from '../../common/timers.js';
+import { onceForEach } from './once.js';
 import { SilenceWatch, type PgConnection } from './silence-watch.js';
 
 interface PgQueryable {
@@ -21,12 +22,8 @@ export interface PgPool extends PgQueryable, Emitter {
   connect(): Promise<PgClient>;
 }
 
-const guardedPools = new WeakSet<PgPool>();
-
 /** Lets a `Pool` of pg outlive connections that are cut or go silent. */
-export function surviveDisconnects(pool: PgPool): void {
-  if (guardedPools.has(pool)) return;
-  guardedPools.add(pool);
+export const surviveDisconnects = onceForEach((pool: PgPool) => {
   const watch = new SilenceWatch({
     settings: () => pool.options,
     closeIdleConnections: () => closeIdle(pool),
@@ -37,7 +34,7 @@ export function surviveDisconnects(pool: PgPool): void {
     watch.acquired(client as PgConnection);
   });
   pool.on('release', (_error, client) => watch.released(client as PgConnection));
-}
+});
 
 /** pg reports a lost connection as an event, which ends the process if nobody listens. The next query fails too. */
 function ignoreErrorEvents(poolOrClient: Emitter): void {

@@ -7,9 +7,8 @@ import type { CallResult, HandlerCall, NextCall } from '../../nest/handlers/midd
 import { SUCCEEDED } from '../../processing/handler-result.js';
 import { TransactionError } from '../errors.js';
 import type { OutboxSettings } from '../options.js';
-import { onWritableConnection } from '../read-only.js';
 import { readReplies, writeReplies } from '../stored-format.js';
-import { transact } from '../transact.js';
+import { onWritableConnection, transact } from '../transact.js';
 
 /** How the work inside the transaction ended. Only `done` is committed. */
 type AttemptResult =

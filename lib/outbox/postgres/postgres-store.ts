@@ -2,8 +2,7 @@ import { z } from 'zod';
 import { ConfigurationError } from '../../common/errors.js';
 import { ignore, sleep } from '../../common/timers.js';
 import { validate } from '../../common/validate.js';
-import { TransactionError } from '../errors.js';
-import { ReadOnlyError, onWritableConnection } from '../read-only.js';
+import { ReadOnlyError, TransactionError } from '../errors.js';
 import type {
   BatchLimits,
   BatchResult,
@@ -16,12 +15,12 @@ import type {
   StoredMessage,
   TurnEnd,
 } from '../store.js';
-import { transact } from '../transact.js';
+import { onWritableConnection, transact } from '../transact.js';
 import { append } from './append.js';
 import { bytesOf, decoded, textOf } from './columns.js';
 import { sqlStateOf, type Database, type Row } from './database.js';
 import { checkVersion, migrate, schemaName, type SchemaOptions } from './migrations.js';
-import { SILENCE_LIMIT_MS, statementsFor, type Statement } from './statements.js';
+import { SILENCE_LIMIT_MS, sqlOf, type Statement } from './statements.js';
 
 export interface PostgresStoreOptions extends SchemaOptions {
   /** With `true`, the tables are created or upgraded at start. By default only their version is checked. */
@@ -38,14 +37,12 @@ const idArray = (ids: string[]): string => `{${ids.join()}}`;
 
 export class PostgresStore<Transaction = unknown> implements OutboxStore<Transaction> {
   private readonly settings: Required<PostgresStoreOptions>;
-  private readonly statements: Record<Statement, string>;
 
   constructor(
     private readonly database: Database<Transaction>,
     options: PostgresStoreOptions = {},
   ) {
     this.settings = validate(optionsSchema, options, 'PostgresStore');
-    this.statements = statementsFor(this.settings.schema);
   }
 
   get poolSize(): number | undefined {
@@ -182,7 +179,8 @@ export class PostgresStore<Transaction = unknown> implements OutboxStore<Transac
     statement: Statement,
     input?: object,
   ): Promise<Row[]> {
-    return this.database.query(transaction, this.statements[statement], input ? [JSON.stringify(input)] : []);
+    const sql = sqlOf(statement, this.settings.schema);
+    return this.database.query(transaction, sql, input ? [JSON.stringify(input)] : []);
   }
 
   /**
