@@ -2,7 +2,7 @@ import { ConfigurationError } from '../common/errors.js';
 import { pathOf } from '../connection/entity.js';
 import type { EntityRequirement } from './declarations.js';
 import { PlannedEntity } from './planned-entity.js';
-import type { EntityKind } from './properties.js';
+import { forwardingTargetsIn, type EntityKind } from './properties.js';
 
 /** Merges the requirements by entity. Each entity comes after its topic and after those that it forwards to. */
 export function plan(requirements: EntityRequirement[]): PlannedEntity[] {
@@ -31,12 +31,8 @@ export function plan(requirements: EntityRequirement[]): PlannedEntity[] {
     } else if (requirement.use === 'receive') {
       const { owner, entity, subscription } = requirement;
       if (subscription !== undefined) add(requirement, 'topic', entity);
-      const planned = add(
-        requirement,
-        subscription === undefined ? 'queue' : 'subscription',
-        entity,
-        subscription,
-      );
+      const kind = subscription === undefined ? 'queue' : 'subscription';
+      const planned = add(requirement, kind, entity, subscription);
       if (!requirement.subQueue) planned.declare(owner, { requiresSession: requirement.sessions });
       planned.declare(owner, requirement.properties);
     } else {
@@ -79,7 +75,7 @@ function inOrderOfCreation(byPath: Map<string, PlannedEntity>): PlannedEntity[] 
       throw new ConfigurationError(`Forwarding goes in a circle: ${circle.join(' to ')}.`);
     }
     const topic = planned.kind === 'subscription' ? [planned.entity] : [];
-    for (const path of [...topic, ...planned.forwardingTargets]) {
+    for (const path of [...topic, ...forwardingTargetsIn(planned.properties)]) {
       visit(byPath.get(path.toLowerCase()), [...trail, planned]);
     }
     ordered.add(planned);

@@ -1,11 +1,7 @@
 import { ConfigurationError } from '../common/errors.js';
 import { pathOf } from '../connection/entity.js';
-import {
-  isBroadcast,
-  type EntityProperties,
-  type EntityRequirement,
-  type ReceiveRequirement,
-} from './declarations.js';
+import { isBroadcast } from './declarations.js';
+import type { EntityProperties, EntityRequirement, ReceiveRequirement } from './declarations.js';
 import { KINDS_WITH, areEquivalent, entriesOf, type EntityKind, type PropertyName } from './properties.js';
 import { requiredRulesOf } from './rules/required-rules.js';
 import { areSame, type Rule } from './rules/rules.js';
@@ -89,11 +85,6 @@ export class PlannedEntity {
       'maxAttempts' in requirement ? [requirement.maxAttempts] : [],
     );
     return attempts.length > 0 ? Math.max(...attempts) : undefined;
-  }
-
-  get forwardingTargets(): string[] {
-    const { forwardTo, forwardDeadLetteredMessagesTo } = this.properties;
-    return [forwardTo, forwardDeadLetteredMessagesTo].filter((target) => target !== undefined);
   }
 
   /** The declared properties, and our defaults for the others. */

@@ -66,6 +66,13 @@ export function targetOf(address: string): string {
   return address.replace(/^[a-z]+:\/\/[^/]*\//i, '');
 }
 
+export function forwardingTargetsIn({
+  forwardTo,
+  forwardDeadLetteredMessagesTo,
+}: EntityProperties): string[] {
+  return [forwardTo, forwardDeadLetteredMessagesTo].filter((target) => target !== undefined);
+}
+
 export function entriesOf(properties: EntityProperties = {}): [PropertyName, PropertyValue][] {
   const entries = Object.entries(properties) as [PropertyName, PropertyValue][];
   return entries.filter(([, value]) => value !== undefined);

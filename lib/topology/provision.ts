@@ -6,8 +6,10 @@ import { Admin, type FoundEntity } from './admin/admin.js';
 import { compareEntity, compareRules, conflictingRules, fault, warning, type Finding } from './compare.js';
 import { Creator } from './creator.js';
 import type { EntityRequirement, ProvisionMode } from './declarations.js';
+import { findByPath } from './names.js';
 import { plan } from './plan.js';
 import type { PlannedEntity } from './planned-entity.js';
+import { forwardingTargetsIn } from './properties.js';
 import type { Rule } from './rules/rules.js';
 
 // Each read costs 10 of the 1,000 credits that a Standard namespace has per second.
@@ -84,12 +86,10 @@ class Provisioning {
 
   async inspectAll(): Promise<(Finding & { path: string })[]> {
     const findings = [];
+    const subscriptions = this.entities.filter(({ kind }) => kind === 'subscription');
+    const queuesAndTopics = this.entities.filter(({ kind }) => kind !== 'subscription');
     // Subscriptions come last, because they are looked up only if their topic exists.
-    const isBelowTopic = ({ kind }: PlannedEntity): boolean => kind === 'subscription';
-    for (const group of [
-      this.entities.filter((each) => !isBelowTopic(each)),
-      this.entities.filter(isBelowTopic),
-    ]) {
+    for (const group of [queuesAndTopics, subscriptions]) {
       for (let start = 0; start < group.length; start += READS_AT_ONCE) {
         const inspections = group
           .slice(start, start + READS_AT_ONCE)
@@ -107,8 +107,8 @@ class Provisioning {
   }
 
   private async inspect(planned: PlannedEntity): Promise<Finding[]> {
-    const mayExist =
-      planned.kind !== 'subscription' || this.found.get(this.named(planned.entity)!)?.kind === 'topic';
+    const topic = planned.kind === 'subscription' && findByPath(this.entities, planned.entity);
+    const mayExist = !topic || this.found.get(topic)?.kind === 'topic';
     const found = mayExist && (await this.admin.find(planned.entity, planned.subscription));
     if (!found) return this.mayCreate(planned) ? this.checkForwardingTargets(planned) : [absenceOf(planned)];
 
@@ -126,8 +126,8 @@ class Provisioning {
 
   private async checkForwardingTargets(planned: PlannedEntity): Promise<Finding[]> {
     const findings: Finding[] = [];
-    for (const target of planned.forwardingTargets) {
-      if (this.named(target) || (await this.admin.find(target))) continue;
+    for (const target of forwardingTargetsIn(planned.properties)) {
+      if (findByPath(this.entities, target) || (await this.admin.find(target))) continue;
       findings.push(
         fault(
           `The ${planned.label} is to forward to "${target}", which does not exist. Declare a sender for it, which says whether it is a queue or a topic.`,
@@ -148,10 +148,6 @@ class Provisioning {
     const existing = this.rules.get(planned) ?? (await this.admin.rulesOf(planned));
     const rules = await this.creator.addRules(planned, existing);
     this.report([...conflictingRules(planned, rules), ...compareRules(planned, rules)]);
-  }
-
-  private named(path: string): PlannedEntity | undefined {
-    return this.entities.find((planned) => planned.path.toLowerCase() === path.toLowerCase());
   }
 
   private report(findings: Finding[]): void {

@@ -2,6 +2,7 @@ import type { Log } from '../common/log.js';
 import type { Connection } from '../connection/connection.js';
 import { BroadcastSubscription } from './broadcast.js';
 import { isBroadcast, type EntityRequirement, type ProvisionMode } from './declarations.js';
+import { findByPath } from './names.js';
 import { plan } from './plan.js';
 import { provisionPlanned } from './provision.js';
 import { Restorer } from './restorer.js';
@@ -34,7 +35,7 @@ export class Provisioner {
         subscription: new BroadcastSubscription(planned, connection, log, () =>
           this.onGap?.(planned.endpoints[0].broadcast!.endpoint),
         ),
-        topic: entities.find(({ path }) => path.toLowerCase() === planned.entity.toLowerCase()),
+        topic: findByPath(entities, planned.entity),
       }));
     const removeAll = (): Promise<unknown> =>
       Promise.all(broadcasts.map(({ subscription }) => subscription.remove()));

@@ -3,6 +3,7 @@ import { backoff, sleep } from '../common/timers.js';
 import type { Connection } from '../connection/connection.js';
 import { Admin } from './admin/admin.js';
 import { Creator } from './creator.js';
+import { findByPath } from './names.js';
 import type { PlannedEntity } from './planned-entity.js';
 
 const PAUSE_MS = { first: 1_000, longest: 30_000 };
@@ -30,9 +31,8 @@ export class Restorer {
 
   /** Returns false if the app did not provision the entity. The path may be that of a dead-letter queue. */
   restore(path: string): boolean {
-    const entityPath = path.replace(/\/\$.*/, '').toLowerCase();
-    const isOurs = this.entities.some((planned) => planned.path.toLowerCase() === entityPath);
-    if (!isOurs || this.stopped.signal.aborted) return false;
+    const planned = findByPath(this.entities, path.replace(/\/\$.*/, ''));
+    if (!planned || this.stopped.signal.aborted) return false;
     this.isDue = true;
     this.running ??= this.run();
     return true;

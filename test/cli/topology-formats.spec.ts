@@ -241,6 +241,18 @@ test.each([
     /"q" has requiresSession/,
   ],
   [
+    'a long time to live on Basic',
+    describeOf([queue('q', { properties: { defaultMessageTimeToLive: 'P15D' } })], { tier: 'basic' }),
+    'bicep terraform',
+    /"q" has defaultMessageTimeToLive P15D.*P14D/,
+  ],
+  [
+    "another app's topic on Basic",
+    describeOf([{ use: 'send', owner: 'a sender', kind: 'topic', name: 't' }], { tier: 'basic' }),
+    'bicep terraform',
+    /"t" needs the Standard/,
+  ],
+  [
     'an unknown target',
     describeOf([queue('q', { properties: { forwardDeadLetteredMessagesTo: 'far' } })]),
     'emulator',

@@ -1,20 +1,21 @@
-import type { CorrelationRuleFilter } from '@azure/service-bus';
 import { MATCH_NOTHING } from '../rules/rules.js';
 import { refuseProblems } from './limits.js';
 import { ROLES, resourceNameOf } from './roles.js';
-import { GENERATED, ROLE_WORDS, Template, identifierOf, isDefaultRule, namesOf } from './template.js';
-import type { AssignedRight, WriteOptions } from './template.js';
+import {
+  Expression,
+  GENERATED,
+  ROLE_WORDS,
+  Template,
+  code,
+  correlationOf,
+  identifierOf,
+} from './template.js';
+import { isDefaultRule, namesOf, type AssignedRight, type WriteOptions } from './template.js';
 import type { Topology, TopologyEntity, TopologyRule } from './topology.js';
 
 const TYPES = { queue: 'queues', topic: 'topics', subscription: 'topics/subscriptions' };
 const MAX_RESOURCES = 800;
 
-/** Bicep code, as opposed to a string that is quoted. */
-class Expression {
-  constructor(readonly code: string) {}
-}
-
-const code = (text: string): Expression => new Expression(text);
 const typeOf = (path: string): string => `Microsoft.ServiceBus/namespaces${path}@2021-11-01`;
 const symbolOf = (entity: TopologyEntity): string => `${entity.kind}_${identifierOf(...namesOf(entity))}`;
 
@@ -84,9 +85,7 @@ function ruleResources(entity: TopologyEntity): string[] {
 
 function filterOf({ filter }: TopologyRule): object {
   if ('sqlExpression' in filter) return { filterType: 'SqlFilter', sqlFilter: filter };
-  const { subject, applicationProperties, ...fields } = filter as CorrelationRuleFilter;
-  const correlationFilter = { label: subject, ...fields, properties: applicationProperties };
-  return { filterType: 'CorrelationFilter', correlationFilter };
+  return { filterType: 'CorrelationFilter', correlationFilter: correlationOf(filter) };
 }
 
 function roleResource(entity: TopologyEntity, right: AssignedRight): string {

@@ -1,15 +1,15 @@
-import { isDate } from 'node:util/types';
 import { z } from 'zod';
 import { ConfigurationError } from '../../common/errors.js';
 import { validate } from '../../common/validate.js';
 import { entityName } from '../../connection/entity.js';
 import type { EntityProperties, EntityRequirement } from '../declarations.js';
+import { findByPath, isSameName } from '../names.js';
 import { plan } from '../plan.js';
 import type { PlannedEntity } from '../planned-entity.js';
 import { KINDS_WITH, canonicalDuration, isDuration, type PropertyName } from '../properties.js';
 import { RuleCoverage } from '../rules/rule-coverage.js';
 import { patternsListedIn } from '../rules/pattern-list.js';
-import type { Rule } from '../rules/rules.js';
+import { withSortedKeys, type Rule } from '../rules/rules.js';
 import type { AppRequirements, DescribeOptions, Right, Tier } from './topology.js';
 import type { Topology, TopologyEntity, TopologyRule } from './topology.js';
 
@@ -74,7 +74,7 @@ function entitiesNamedBy(
 ): Set<PlannedEntity> {
   return new Set(
     settings[option].map((name) => {
-      const entity = planned.find(({ path }) => path.toLowerCase() === name.toLowerCase());
+      const entity = findByPath(planned, name);
       if (entity) return entity;
       const paths = planned.map(({ path }) => path).join(', ');
       throw new ConfigurationError(
@@ -86,8 +86,7 @@ function entitiesNamedBy(
 
 /** An app owns what it receives from. The default reply queue of a queue belongs to that queue's app, not to its callers. */
 function isOwnedByDefault(entity: PlannedEntity, all: EntityRequirement[]): boolean {
-  const isRepliesOf = (name: string): boolean =>
-    `${name}.replies`.toLowerCase() === entity.path.toLowerCase();
+  const isRepliesOf = (name: string): boolean => isSameName(`${name}.replies`, entity.path);
   return entity.readers.some((reader) => {
     if (reader.use !== 'replies') return true;
     return reader.answers
@@ -156,14 +155,6 @@ function rulesOf(entity: PlannedEntity, tier: Tier): TopologyRule[] {
 
 function patternsOf(rule: Rule): string[] {
   return patternsListedIn(rule) ?? [rule.pattern ?? rule.wildcard ?? []].flat();
-}
-
-function withSortedKeys<Value>(value: Value): Value {
-  if (typeof value !== 'object' || value === null || isDate(value)) return value;
-  const entries = Object.entries(value).filter(([, item]) => item !== undefined);
-  return Object.fromEntries(
-    entries.sort(([a], [b]) => compareText(a, b)).map(([key, item]) => [key, withSortedKeys(item)]),
-  ) as Value;
 }
 
 /** The order must not depend on the machine's locale. */

@@ -1,8 +1,8 @@
-import type { CorrelationRuleFilter } from '@azure/service-bus';
-import { entriesOf, secondsIn, type PropertyName } from '../properties.js';
+import { findByPath, isSameName } from '../names.js';
+import { entriesOf, forwardingTargetsIn, secondsIn, type PropertyName } from '../properties.js';
 import { MATCH_NOTHING } from '../rules/rules.js';
 import { azureProblems, jsonText, labelOf, refuseProblems, ruleProblems, unknownRules } from './limits.js';
-import { rulesWithoutDefault, type WriteOptions } from './template.js';
+import { correlationOf, renameKeys, rulesWithoutDefault, type WriteOptions } from './template.js';
 import type { Topology, TopologyEntity, TopologyRule } from './topology.js';
 
 /** The limits of Microsoft's emulator. */
@@ -47,7 +47,7 @@ export function toEmulatorConfig({ entities }: Topology, { onNote }: WriteOption
     Name: 'sbemulatorns',
     Queues: queues.map(describe),
     Topics: topics.map((topic) => {
-      const subscriptions = entities.filter((each) => each.topic?.toLowerCase() === topic.path.toLowerCase());
+      const subscriptions = entities.filter((each) => isSameName(topic.path, each.topic));
       return {
         ...describe(topic),
         Subscriptions: subscriptions.length > 0 ? subscriptions.map(describe) : [PLACEHOLDER],
@@ -58,10 +58,9 @@ export function toEmulatorConfig({ entities }: Topology, { onNote }: WriteOption
 }
 
 function* unknownTargets(entities: TopologyEntity[]): Iterable<string> {
-  const paths = new Set(entities.map(({ path }) => path.toLowerCase()));
   for (const entity of entities) {
-    for (const target of [entity.properties.forwardTo, entity.properties.forwardDeadLetteredMessagesTo]) {
-      if (target === undefined || paths.has(target.toLowerCase())) continue;
+    for (const target of forwardingTargetsIn(entity.properties)) {
+      if (findByPath(entities, target)) continue;
       yield `The ${labelOf(entity)} forwards to "${target}", which the app does not declare. Declare a sender for it, which says whether it is a queue or a topic.`;
     }
   }
@@ -84,9 +83,9 @@ function propertiesOf(entity: TopologyEntity, onNote: WriteOptions['onNote']): o
         `${name} of the ${labelOf(entity)} is ${largest} and not ${value}, the most that Microsoft's emulator allows.${effect}`,
       );
     }
-    properties[capitalize(name)] = isTooLarge ? largest : value;
+    properties[name] = isTooLarge ? largest : value;
   }
-  return properties;
+  return capitalizeKeys(properties);
 }
 
 function ruleOf({ name, filter, action }: TopologyRule): object {
@@ -98,15 +97,9 @@ function ruleOf({ name, filter, action }: TopologyRule): object {
 
 function filterOf(filter: TopologyRule['filter']): object {
   if ('sqlExpression' in filter) return { FilterType: 'Sql', SqlFilter: capitalizeKeys(filter) };
-  const { subject, applicationProperties, ...fields } = filter as CorrelationRuleFilter;
-  const CorrelationFilter = capitalizeKeys({ label: subject, ...fields, properties: applicationProperties });
-  return { FilterType: 'Correlation', CorrelationFilter };
-}
-
-function capitalize(name: string): string {
-  return name[0].toUpperCase() + name.slice(1);
+  return { FilterType: 'Correlation', CorrelationFilter: capitalizeKeys(correlationOf(filter)) };
 }
 
 function capitalizeKeys(fields: object): object {
-  return Object.fromEntries(Object.entries(fields).map(([name, value]) => [capitalize(name), value]));
+  return renameKeys(fields, (name) => name[0].toUpperCase() + name.slice(1));
 }

@@ -1,4 +1,5 @@
 /** Writes Terraform's language in the layout of `terraform fmt`, which would otherwise change a saved file. */
+import { Expression, renameKeys } from './template.js';
 
 /** Members that are undefined are left out. */
 export type Body = Record<string, unknown>;
@@ -6,15 +7,6 @@ export type Body = Record<string, unknown>;
 /** A nested block. A plain object is written as a map. */
 export class Block {
   constructor(readonly body: Body) {}
-}
-
-class Expression {
-  constructor(readonly code: string) {}
-}
-
-/** Terraform code, as opposed to a string that is quoted. */
-export function code(text: string): unknown {
-  return new Expression(text);
 }
 
 export function block(header: string, body: Body, indent = ''): string {
@@ -43,9 +35,7 @@ function widthOf(text: string): number {
 /** A bare `for` would start a loop, and `null`, `true` and `false` are values. */
 function withKeysQuoted(map: Body): Body {
   const isBare = (key: string): boolean => /^(?!(for|null|true|false)$)[a-z]\w*$/i.test(key);
-  return Object.fromEntries(
-    Object.entries(map).map(([key, value]) => [isBare(key) ? key : quote(key), value]),
-  );
+  return renameKeys(map, (key) => (isBare(key) ? key : quote(key)));
 }
 
 function literal(value: unknown): string {

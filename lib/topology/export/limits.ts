@@ -13,6 +13,7 @@ const DURATION_LIMITS: Partial<Record<PropertyName, { least: string; most?: stri
   autoDeleteOnIdle: { least: 'PT5M' },
 };
 
+const LONGEST_ON_BASIC = 'P14D';
 const NOT_ON_BASIC: PropertyName[] = [
   'requiresSession',
   'requiresDuplicateDetection',
@@ -80,6 +81,12 @@ export function* azureProblems(entities: TopologyEntity[], tier?: Tier): Iterabl
         yield `${subject} has ${name} ${value}, and Azure needs at least ${least}.`;
       if (most && secondsIn(value as string) > secondsIn(most))
         yield `${subject} has ${name} ${value}, and Azure allows at most ${most}.`;
+      if (
+        tier === 'basic' &&
+        name === 'defaultMessageTimeToLive' &&
+        secondsIn(value as string) > secondsIn(LONGEST_ON_BASIC)
+      )
+        yield `${subject} has ${name} ${value}, and the Basic tier allows at most ${LONGEST_ON_BASIC}.`;
       if (tier === 'basic' && value && NOT_ON_BASIC.includes(name))
         yield `${subject} has ${name}, which needs the Standard or Premium tier.`;
       if (tier && tier !== 'premium' && name === 'maxMessageSizeInKilobytes')

@@ -1,14 +1,12 @@
-import type { CorrelationRuleFilter } from '@azure/service-bus';
-import { entriesOf, type PropertyName } from '../properties.js';
-import { Block, block, code, type Body } from './hcl.js';
+import { Block, block, type Body } from './hcl.js';
 import { labelOf, refuseProblems } from './limits.js';
 import { ROLES, resourceNameOf, scopeOf } from './roles.js';
-import { GENERATED, ROLE_WORDS, Template, identifierOf, namesOf, rulesWithoutDefault } from './template.js';
-import type { AssignedRight, WriteOptions } from './template.js';
+import { GENERATED, ROLE_WORDS, Template, code, correlationOf, identifierOf, namesOf } from './template.js';
+import { renameKeys, rulesWithoutDefault, type AssignedRight, type WriteOptions } from './template.js';
 import type { Tier, Topology, TopologyEntity, TopologyRule } from './topology.js';
 
 const RULE_TYPE = 'azurerm_servicebus_subscription_rule';
-const RENAMED: Partial<Record<PropertyName, string>> = {
+const RENAMED: Partial<Record<string, string>> = {
   defaultMessageTimeToLive: 'default_message_ttl',
   enablePartitioning: 'partitioning_enabled',
 };
@@ -67,14 +65,10 @@ function* unnormalizedRules(entities: TopologyEntity[]): Iterable<string> {
 
 function entityResource(entity: TopologyEntity, template: Template): string {
   const topic = template.topicOf(entity);
-  const properties = entriesOf(entity.properties).map(([name, value]) => [
-    RENAMED[name] ?? snakeCase(name),
-    value,
-  ]);
   return resource(typeOf(entity), nameOf(...namesOf(entity)), {
     name: resourceNameOf(entity.name),
     ...(topic ? { topic_id: code(idOf(topic)) } : { namespace_id: code('var.namespace_id') }),
-    ...Object.fromEntries(properties),
+    ...renameKeys(entity.properties, (name) => RENAMED[name] ?? snakeCase(name)),
     // Azure turns this on by default, and the provider would turn it off.
     batched_operations_enabled: entity.kind === 'queue' ? undefined : true,
     depends_on: dependsOn(template.forwardingTargetsOf(entity).map(addressOf)),
@@ -121,12 +115,8 @@ function ruleResources(entity: TopologyEntity, tier: Tier): string[] {
 
 function filterOf({ filter }: TopologyRule): Body {
   if ('sqlExpression' in filter) return { filter_type: 'SqlFilter', sql_filter: filter.sqlExpression };
-  const { subject, applicationProperties, ...rest } = filter as CorrelationRuleFilter;
-  const fields = Object.fromEntries(Object.entries(rest).map(([name, value]) => [snakeCase(name), value]));
-  return {
-    filter_type: 'CorrelationFilter',
-    correlation_filter: new Block({ label: subject, ...fields, properties: applicationProperties }),
-  };
+  const fields = renameKeys(correlationOf(filter), snakeCase);
+  return { filter_type: 'CorrelationFilter', correlation_filter: new Block(fields) };
 }
 
 function roleResource(entity: TopologyEntity, right: AssignedRight): string {

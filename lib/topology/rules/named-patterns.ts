@@ -2,6 +2,7 @@ import type { CorrelationRuleFilter, RuleProperties, SqlRuleFilter } from '@azur
 import { ignore } from '../../common/timers.js';
 import type { Connection } from '../../connection/connection.js';
 import { isTransient } from '../../connection/translate-error.js';
+import { sqlLiteral } from './pattern-list.js';
 import { readRules } from './read-rules.js';
 import { matchesAll } from './rules.js';
 import { isWildcardRule, wildcardRuleLetsIn } from './wildcard-rules.js';
@@ -67,6 +68,6 @@ function names(rule: RuleProperties, pattern: string | undefined): boolean {
   if (pattern === undefined) return false;
   const { sqlExpression, subject, applicationProperties } = rule.filter as Partial<SqlRuleFilter> &
     CorrelationRuleFilter;
-  if (sqlExpression) return sqlExpression.includes(`'${pattern.replaceAll("'", "''")}'`);
+  if (sqlExpression) return sqlExpression.includes(sqlLiteral(pattern));
   return subject === pattern || Object.values(applicationProperties ?? {}).includes(pattern);
 }

@@ -1,20 +1,19 @@
-import { createHash } from 'node:crypto';
 import type { SqlRuleFilter } from '@azure/service-bus';
 import type { RuleDeclaration } from '../declarations.js';
+import { shortHash } from '../names.js';
 
 /** Azure's limit for the text of an SQL filter. */
 export const MAX_EXPRESSION_LENGTH = 1024;
 const LITERAL = /'((?:[^']|'')*)'/g;
 const LIST = /^\s*sys\.Label\s+IN\s*\(\s*(?:'(?:[^']|'')*'\s*(?:,\s*|(?=\))))+\)\s*$/i;
 
-const expressionOf = (patterns: string[]): string =>
-  `sys.Label IN (${patterns.map((pattern) => `'${pattern.replaceAll("'", "''")}'`).join(',')})`;
+export const sqlLiteral = (text: string): string => `'${text.replaceAll("'", "''")}'`;
+const expressionOf = (patterns: string[]): string => `sys.Label IN (${patterns.map(sqlLiteral).join(',')})`;
 
 /** Builds one SQL rule for several patterns. The name is derived from them, so that all replicas agree on it. */
 export function listRuleFor(patterns: string[]): RuleDeclaration & { name: string } {
   const sqlExpression = expressionOf(patterns);
-  const hash = createHash('sha256').update(sqlExpression).digest('hex').slice(0, 12);
-  return { name: `patterns-${hash}`, filter: { sqlExpression } };
+  return { name: `patterns-${shortHash(sqlExpression)}`, filter: { sqlExpression } };
 }
 
 /** Splits patterns into lists that each fit into one rule. One that is too long for any list stands alone. */

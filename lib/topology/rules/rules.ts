@@ -1,6 +1,7 @@
-import { createHash } from 'node:crypto';
+import { isDate } from 'node:util/types';
 import type { CorrelationRuleFilter, SqlRuleFilter } from '@azure/service-bus';
 import type { RuleDeclaration } from '../declarations.js';
+import { isSameName, shortHash } from '../names.js';
 import { patternsListedIn } from './pattern-list.js';
 import { isWildcardRule, wildcardRuleLetsIn } from './wildcard-rules.js';
 
@@ -19,7 +20,7 @@ export const MATCH_NOTHING: Rule = { name: 'match-nothing', filter: { sqlExpress
 
 /** A readable name for a pattern's rule. The hash keeps it unique, as names ignore case and allow few characters. */
 export function ruleNameOf(pattern: string): string {
-  const hash = createHash('sha256').update(pattern).digest('hex').slice(0, 12);
+  const hash = shortHash(pattern);
   const words = pattern.match(/[a-z\d][\w.-]*/gi)?.join('-');
   return words ? `${words.slice(0, 37)}-${hash}` : hash;
 }
@@ -30,8 +31,7 @@ export function ruleFor(pattern: string): Rule {
 
 /** The rule for a filter that a deserializer gave. Equal filters get one name, and so become one rule. */
 export function filterRuleFor(filter: Rule['filter']): Rule {
-  const hash = createHash('sha256').update(canonical(filter)).digest('hex').slice(0, 12);
-  return { name: `filter-${hash}`, filter, isFromDeserializer: true };
+  return { name: `filter-${shortHash(canonical(filter))}`, filter, isFromDeserializer: true };
 }
 
 export function subjectOf({ filter }: RuleDeclaration): string | undefined {
@@ -48,7 +48,7 @@ export const matchesNothing = (rule: RuleDeclaration): boolean => isConstant(rul
 /** Whether the rule may also let in patterns that nobody has named. */
 export const isBroad = (rule: Rule): boolean => matchesAll(rule) || isWildcardRule(rule);
 
-export const isNamedAs = (a: Rule, b: Rule): boolean => a.name.toLowerCase() === b.name.toLowerCase();
+export const isNamedAs = (a: Rule, b: Rule): boolean => isSameName(a.name, b.name);
 export const hasAction = ({ action }: Rule): boolean => action?.sqlExpression !== undefined;
 
 export function areSame(a: RuleDeclaration, b: RuleDeclaration): boolean {
@@ -79,11 +79,16 @@ function letsIn(rule: Rule, subject: string): 'yes' | 'perhaps' | 'no' {
   return (subjectOf(rule) ?? subject) === subject ? 'perhaps' : 'no';
 }
 
-/** The SDK reads a rule back with every field present, most of them undefined. */
 function canonical(part: object = {}): string {
-  return JSON.stringify(part, (key, value) => {
-    if (key === 'sqlExpression') return value?.trim();
-    if (typeof value !== 'object' || value === null) return value;
-    return Object.fromEntries(Object.entries(value).sort(([a], [b]) => (a < b ? -1 : 1)));
-  });
+  return JSON.stringify(withSortedKeys(part), (key, value) =>
+    key === 'sqlExpression' ? value?.trim() : value,
+  );
+}
+
+/** It also drops undefined fields, since the SDK reads a rule back with every field present. */
+export function withSortedKeys<Value>(value: Value): Value {
+  if (typeof value !== 'object' || value === null || isDate(value)) return value;
+  const entries = Object.entries(value).filter(([, item]) => item !== undefined);
+  entries.sort(([a], [b]) => (a < b ? -1 : 1));
+  return Object.fromEntries(entries.map(([key, item]) => [key, withSortedKeys(item)])) as Value;
 }

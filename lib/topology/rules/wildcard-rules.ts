@@ -1,8 +1,8 @@
-import { createHash } from 'node:crypto';
 import type { SqlRuleFilter } from '@azure/service-bus';
 import { ANY_RUN, isWildcardWord, matchesGlob, type Glob } from '../../message/wildcard.js';
 import type { RuleDeclaration } from '../declarations.js';
-import { MAX_EXPRESSION_LENGTH } from './pattern-list.js';
+import { shortHash } from '../names.js';
+import { MAX_EXPRESSION_LENGTH, sqlLiteral } from './pattern-list.js';
 
 type NamedRule = RuleDeclaration & { name: string };
 
@@ -58,7 +58,7 @@ function globOf(like: string): Glob {
 }
 
 function hashOf(sqlExpression: string): string {
-  return createHash('sha256').update(`wildcard ${sqlExpression}`).digest('hex').slice(0, 12);
+  return shortHash(`wildcard ${sqlExpression}`);
 }
 
 /** Splits a pattern into its plain words, each by itself, and its runs of wildcards. */
@@ -99,5 +99,5 @@ function clauseOf(operator: '=' | 'LIKE' | 'NOT LIKE', words: string[]): string 
   const inLike = (word: string): string => (word === '*' ? '%' : word.replace(/[%_!]/g, '!$&'));
   const text = (operator === '=' ? words : words.map(inLike)).join('.');
   const escape = operator !== '=' && text.includes('!') ? " ESCAPE '!'" : '';
-  return `sys.Label ${operator} '${text.replaceAll("'", "''")}'${escape}`;
+  return `sys.Label ${operator} ${sqlLiteral(text)}${escape}`;
 }
