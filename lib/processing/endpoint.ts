@@ -200,6 +200,7 @@ export class Endpoint implements Suspendable {
       observer,
       stopped: this.stopped.signal,
       lastRunDelivery: settings.lastRunDelivery,
+      isTransactional: settings.transactional ?? false,
       isInOutage: (delivery) => this.breaker.holds(delivery),
     });
   }

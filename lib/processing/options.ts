@@ -92,6 +92,7 @@ export type ProcessingSettings = z.output<z.ZodObject<typeof processingShape>>;
 
 export type EndpointSettings = ProcessingSettings & {
   address: SourceAddress;
+  transactional?: boolean;
   /** The last delivery of a message on which its handlers may run. Only an endpoint that parks sessions has one. */
   lastRunDelivery?: number;
 };

@@ -70,7 +70,7 @@ test('every message is peeked where one fills a page by itself', async () => {
   const bus = await startBus({ tier: 'Premium', partitions: 2, queues: { q } });
   const sender = sdkClient(bus).createSender('q');
   // Messages without a key go to the two partitions in turn.
-  for (const bytes of [1, 1, 1_100_000, 1, 1_100_000, 1, 1, 1])
+  for (const bytes of [1, 1, 1, 1, ...Array(6).fill(1_100_000), 1, 1])
     await sender.sendMessages({ body: Buffer.alloc(bytes) });
   expect(await peeked(bus)).toEqual(numbersIn(bus));
 });

@@ -14,6 +14,7 @@ const READ_WITHIN_MS = 10_000;
 /**
  * The broker dead-letters a message that has used up its deliveries, and the session would then go on. So no handler
  * runs on the last two. One parks a message that has crashed its process, and one allows for a crash during that.
+ * A transactional endpoint keeps a third, because a resume must lock the message to commit, and may crash then.
  */
 const SPARE_DELIVERIES = 2;
 
@@ -24,7 +25,7 @@ export async function fitToDeliveryLimit<Settings extends EndpointSettings>(
   log: Log,
   start: { timeoutMs: number; closed: AbortSignal },
 ): Promise<Settings> {
-  const { name, address, entity, retry, onDeadLetter } = settings;
+  const { name, address, entity, retry, onDeadLetter, transactional } = settings;
   if (onDeadLetter !== 'park-session') return settings;
   // The peek waits for a broker that is not up yet, and fails if the credential could not check a session.
   const peek = (): Promise<void> => connection.openSource(address).probe();
@@ -33,11 +34,12 @@ export async function fitToDeliveryLimit<Settings extends EndpointSettings>(
   });
   const known = (await readLimit(connection, address).catch(ignore)) ?? entity?.maxDeliveryCount;
   const limit = known ?? AZURE_DEFAULT_LIMIT;
-  const lastRunDelivery = limit - SPARE_DELIVERIES;
+  const spare = SPARE_DELIVERIES + (transactional ? 1 : 0);
+  const lastRunDelivery = limit - spare;
   const path = JSON.stringify(pathOf(address));
   if (lastRunDelivery < 1) {
     throw new ConfigurationError(
-      `${path} has maxDeliveryCount ${limit}, so the broker could dead-letter a message before the endpoint "${name}" parks it. Raise it to at least ${SPARE_DELIVERIES + 1}, or remove "onDeadLetter".`,
+      `${path} has maxDeliveryCount ${limit}, so the broker could dead-letter a message before the endpoint "${name}" parks it. Raise it to at least ${spare + 1}, or remove "onDeadLetter".`,
     );
   }
   if (known === undefined) {
@@ -48,7 +50,7 @@ export async function fitToDeliveryLimit<Settings extends EndpointSettings>(
   const maxAttempts = Math.min(retry.maxAttempts, lastRunDelivery);
   if (maxAttempts < retry.maxAttempts) {
     log.log(
-      `The endpoint "${name}" parks a session after ${maxAttempts} attempts instead of ${retry.maxAttempts}, because parking needs ${SPARE_DELIVERIES} of the ${limit} deliveries that ${path} allows.`,
+      `The endpoint "${name}" parks a session after ${maxAttempts} attempts instead of ${retry.maxAttempts}, because parking needs ${spare} of the ${limit} deliveries that ${path} allows.`,
     );
   }
   return { ...settings, lastRunDelivery, retry: { ...retry, maxAttempts } };

@@ -29,6 +29,13 @@ const EXPIRED: ParkingCause = {
   description: 'The message has outlived its time to live, so it can only be skipped.',
 };
 
+/** This stands in for the cause of a message that has none, and yet is the first that is parked. */
+export const INTERRUPTED: ParkingCause = {
+  reason: 'ResumeInterrupted',
+  description:
+    'A resume ended before it was done with this message. Resume the session again. If the message crashes the process, skip it by its sequence number.',
+};
+
 /** The marker holds the sequence number, so that it means nothing on a message that an app has copied from a parked one. */
 export function isParked(message: ReceivedMessage): boolean {
   if (message.state !== 'deferred') return false;

@@ -1,6 +1,7 @@
 import Long from 'long';
 import { detached } from '../../common/detached.js';
 import { endsWithin, ignore } from '../../common/timers.js';
+import type { BrokerClock } from '../../connection/broker-clock.js';
 import type { Source } from '../../connection/links.js';
 import { isParked } from './marker.js';
 import { peekEntity } from './parked-sessions.js';
@@ -16,28 +17,28 @@ const SCAN_WAIT_MS = 1_000;
  */
 export class ParkedCount {
   private known = new Set<string>();
-  /** The sessions that were seen parked since the scan last started from the beginning. */
+  /** The sessions that were seen parked in the current pass through the entity. */
   private seen = new Set<string>();
   private position = Long.ZERO;
+  /** A pass ends at the messages that came after this time, or it would never end behind a steady backlog. */
+  private passStartedAt?: number;
   private scannedAt = -Infinity;
   private scanning?: Promise<void>;
 
   constructor(
     private readonly source: Source,
+    private readonly clock: BrokerClock,
     private readonly stopped: AbortSignal,
   ) {}
 
   /** Returns whether this is news. */
-  add(sessionId: string): boolean {
-    const isNew = !this.known.has(sessionId);
-    this.known.add(sessionId);
-    this.seen.add(sessionId);
-    return isNew;
-  }
-
-  delete(sessionId: string): void {
-    this.known.delete(sessionId);
-    this.seen.delete(sessionId);
+  set(sessionId: string, isParked: boolean): boolean {
+    const isNews = this.known.has(sessionId) !== isParked;
+    for (const sessions of [this.known, this.seen]) {
+      if (isParked) sessions.add(sessionId);
+      else sessions.delete(sessionId);
+    }
+    return isNews;
   }
 
   /** This never rejects. While the broker is slow or unreachable, it gives the last known number. */
@@ -53,12 +54,14 @@ export class ParkedCount {
   }
 
   private async scanOn(): Promise<void> {
+    this.passStartedAt ??= this.clock.now();
     let read = 0;
-    for await (const message of peekEntity(this.source, this.stopped, this.position)) {
-      if (isParked(message)) this.add(message.sessionId ?? '');
+    for await (const message of peekEntity(this.source, this.stopped, this.position, this.passStartedAt)) {
+      if (isParked(message)) this.set(message.sessionId ?? '', true);
       this.position = message.sequenceNumber!.add(1);
       if (++read === MESSAGES_PER_SCAN) return;
     }
-    [this.known, this.seen, this.position] = [this.seen, new Set(), Long.ZERO];
+    [this.known, this.seen] = [this.seen, new Set()];
+    [this.position, this.passStartedAt] = [Long.ZERO, undefined];
   }
 }

@@ -1,16 +1,11 @@
 import Long from 'long';
-import type { SessionLink, Source } from '../../connection/links.js';
+import type { Source } from '../../connection/links.js';
 import { keyOf } from '../../message/key.js';
 import { Property, originalIdOf, type ReceivedMessage } from '../../message/message.js';
-import { peekAll } from '../reprocessing/peek-all.js';
-import { causeOf, isParked, type ParkingCause } from './marker.js';
+import { peekAll, type Peekable } from '../reprocessing/peek-all.js';
+import { INTERRUPTED, causeOf, isParked } from './marker.js';
 
 const PAGE = 100;
-
-const RESUME_INTERRUPTED: ParkingCause = {
-  reason: 'ResumeInterrupted',
-  description: 'A resume ended before it was done with this message. Resume the session again.',
-};
 
 /** A parked session, and the message at which it has stopped. */
 export interface ParkedSession {
@@ -45,29 +40,22 @@ export async function parkedSessionsAmong(
  * The parked messages of one session, in order. Messages are parked in the order in which they are received, so
  * none lies behind an active one.
  */
-export async function* parkedIn(
-  messages: AsyncIterable<ReceivedMessage>,
-  sessionId: string,
-): AsyncIterable<ReceivedMessage> {
-  for await (const message of messages) {
-    if (message.sessionId !== sessionId) continue;
+export async function* parkedIn(session: Peekable): AsyncIterable<ReceivedMessage> {
+  for await (const message of peekSession(session)) {
     if (message.state === 'active') return;
     if (isParked(message)) yield message;
   }
 }
 
-export async function firstParkedIn(
-  messages: AsyncIterable<ReceivedMessage>,
-  sessionId: string,
-): Promise<ReceivedMessage | undefined> {
-  for await (const message of parkedIn(messages, sessionId)) return message;
+export async function firstParkedIn(session: Peekable): Promise<ReceivedMessage | undefined> {
+  for await (const message of parkedIn(session)) return message;
   return undefined;
 }
 
 /** Peeks through a session. The first page is a single message, which nearly always tells whether it is parked. */
-export async function* peekSession(link: SessionLink): AsyncIterable<ReceivedMessage> {
-  let page = await link.peek(Long.ZERO, 1);
-  for (; page.length > 0; page = await link.peek(page.at(-1)!.sequenceNumber!.add(1), PAGE)) yield* page;
+export async function* peekSession(session: Peekable): AsyncIterable<ReceivedMessage> {
+  let page = await session.peek(Long.ZERO, 1);
+  for (; page.length > 0; page = await session.peek(page.at(-1)!.sequenceNumber!.add(1), PAGE)) yield* page;
 }
 
 /** Peeks through a queue or subscription, and locks nothing. It throws when it is stopped, since the rest is unknown. */
@@ -75,8 +63,9 @@ export async function* peekEntity(
   source: Source,
   stopped: AbortSignal,
   from = Long.ZERO,
+  untilTime?: number,
 ): AsyncIterable<ReceivedMessage> {
-  for await (const page of peekAll(source, from, PAGE, stopped)) yield* page;
+  for await (const page of peekAll(source, from, PAGE, stopped, untilTime)) yield* page;
   stopped.throwIfAborted();
 }
 
@@ -87,7 +76,7 @@ function describe(message: ReceivedMessage, now: number): ParkedSession {
     sequenceNumber: keyOf(message),
     messageId: originalIdOf(message),
     pattern: message.subject,
-    ...(causeOf(message, now) ?? RESUME_INTERRUPTED),
+    ...(causeOf(message, now) ?? INTERRUPTED),
     parkedAt: typeof parkedAt === 'string' ? new Date(parkedAt) : undefined,
     waiting: 0,
   };

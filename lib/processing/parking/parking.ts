@@ -1,5 +1,7 @@
 import { setImmediate } from 'node:timers/promises';
+import type Long from 'long';
 import { ConfigurationError, TransportError } from '../../common/errors.js';
+import type { Semaphore } from '../../common/semaphore.js';
 import { ignore } from '../../common/timers.js';
 import type { BrokerClock } from '../../connection/broker-clock.js';
 import type { SessionLink, Source } from '../../connection/links.js';
@@ -9,9 +11,9 @@ import type { Delivery, Origin } from '../delivery.js';
 import type { HandlerResult } from '../handler-result.js';
 import type { Middleware } from '../middleware.js';
 import type { EndpointObserver } from '../observer.js';
-import { park, type ParkingCause } from './marker.js';
+import { causeOf, park, type ParkingCause } from './marker.js';
 import { ParkedCount } from './parked-count.js';
-import { firstParkedIn, parkedSessionsAmong, peekEntity, peekSession } from './parked-sessions.js';
+import { firstParkedIn, parkedSessionsAmong, peekEntity } from './parked-sessions.js';
 import type { ParkedSession } from './parked-sessions.js';
 
 const NOT_RUN: HandlerResult = { kind: 'postponed' };
@@ -23,6 +25,7 @@ export interface ParkingParts {
   stopped: AbortSignal;
   /** The last delivery of a message on which its handlers may run. */
   lastRunDelivery: number;
+  isTransactional: boolean;
   /** Whether a failure of this message is put down to an outage now. */
   isInOutage(delivery: Delivery): boolean;
 }
@@ -35,23 +38,28 @@ export class Parking {
   readonly count: ParkedCount;
   /** The sessions that this process is resuming. */
   readonly resuming = new Set<string>();
+  /** Limits how many it resumes at once. The first resume creates it, because the broker states its limit late. */
+  resumeTurns?: Semaphore;
   /** Whether each session that we hold is parked. Only the holder of the lock can change that. */
   private readonly states = new WeakMap<SessionLink, Promise<boolean>>();
   private readonly unconfirmed = new Set<Promise<void>>();
 
   constructor(readonly parts: ParkingParts) {
-    this.count = new ParkedCount(parts.source, parts.stopped);
+    this.count = new ParkedCount(parts.source, parts.clock, parts.stopped);
   }
 
-  list(): Promise<ParkedSession[]> {
-    return parkedSessionsAmong(this.peekAll(), this.parts.clock.now());
+  async list(): Promise<ParkedSession[]> {
+    const { source, clock, stopped } = this.parts;
+    await this.whenConfirmed();
+    return parkedSessionsAmong(peekEntity(source, stopped), clock.now());
   }
 
-  /** A listener hears of a parked message before the broker does, and may ask at once. So this waits for that settlement. */
-  async *peekAll(): AsyncIterable<ReceivedMessage> {
-    await setImmediate();
-    await Promise.allSettled(this.unconfirmed);
-    yield* peekEntity(this.parts.source, this.parts.stopped);
+  /** The sequence number of the message whose failure holds the session now, if there is one. This needs no lock. */
+  async failedMessageOf(sessionId: string): Promise<Long | undefined> {
+    const { source, clock } = this.parts;
+    await this.whenConfirmed();
+    const first = await firstParkedIn({ peek: (from, count) => source.peek(from, count, { sessionId }) });
+    return first && causeOf(first, clock.now()) && first.sequenceNumber;
   }
 
   /** Call this when a session has been accepted. The peek that it starts travels with the first credit. */
@@ -88,11 +96,18 @@ export class Parking {
     return delivery.attempt > this.parts.lastRunDelivery ? outOfDeliveries(delivery) : next(delivery);
   };
 
+  /** A listener hears of a parked message before the broker does, and may ask about it at once. */
+  private async whenConfirmed(): Promise<void> {
+    await setImmediate();
+    await Promise.allSettled(this.unconfirmed);
+    this.parts.stopped.throwIfAborted();
+  }
+
   private isParked(link: SessionLink): Promise<boolean> {
     let state = this.states.get(link);
     if (!state) {
-      state = firstParkedIn(peekSession(link), link.sessionId).then((first) => {
-        if (!first) this.count.delete(link.sessionId);
+      state = firstParkedIn(link).then((first) => {
+        if (!first) this.count.set(link.sessionId, false);
         return first !== undefined;
       });
       this.states.set(link, state);
@@ -105,12 +120,12 @@ export class Parking {
     const confirmed = link.settle(message, park(message, this.parts.clock.now(), cause));
     this.unconfirmed.add(confirmed);
     await confirmed.finally(() => this.unconfirmed.delete(confirmed));
-    this.count.add(link.sessionId);
+    this.count.set(link.sessionId, true);
   }
 
   private parkBehind(delivery: Delivery, { sessionId }: SessionLink): HandlerResult {
     const { clock, observer } = this.parts;
-    if (this.count.add(sessionId))
+    if (this.count.set(sessionId, true))
       observer.onTrouble(delivery, 'waits until resumeSession() is called, because its session is parked');
     // The settler awaits the same confirmation, and reports a failure.
     delivery.settle(park(delivery.message, clock.now())).catch(ignore);

@@ -1,9 +1,9 @@
 import Long from 'long';
 import { ConfigurationError } from '../../common/errors.js';
-import type { SessionLink } from '../../connection/links.js';
 import { Delivery, LockedDelivery } from '../delivery.js';
 import { isParked } from '../parking/marker.js';
 import { leaseSession } from './lease-session.js';
+import { peekOne } from './peek-all.js';
 import { runHandlers, type ReprocessRun, type RunReport } from './run.js';
 
 type Result = keyof RunReport;
@@ -19,61 +19,47 @@ export function toSequenceNumber(value: SequenceNumber): Long {
 }
 
 /** Runs the handlers on deferred messages, one after another. */
-export class DeferredRun {
-  constructor(private readonly run: ReprocessRun) {}
-
-  async process(sequenceNumbers: Long[]): Promise<void> {
-    const { stopped, report, services, caller } = this.run;
-    for (const sequenceNumber of sequenceNumbers) {
-      // A running handler may finish its work during shutdown.
-      if (stopped.aborted && !caller) report.skipped++;
-      else if (services.settings.sessions) report[await this.processInItsSession(sequenceNumber)]++;
-      else report[await this.processWithoutSession(sequenceNumber)]++;
-    }
+export async function processDeferred(run: ReprocessRun, sequenceNumbers: Long[]): Promise<void> {
+  const { stopped, report, services, caller } = run;
+  const process = services.settings.sessions ? processInItsSession : processWithoutSession;
+  for (const sequenceNumber of sequenceNumbers) {
+    // A running handler may finish its work during shutdown.
+    report[stopped.aborted && !caller ? 'skipped' : await process(run, sequenceNumber)]++;
   }
+}
 
-  private async processWithoutSession(sequenceNumber: Long): Promise<Result> {
-    const { entity, services } = this.run;
-    const message = await entity.receiveDeferred(sequenceNumber);
+async function processWithoutSession(run: ReprocessRun, sequenceNumber: Long): Promise<Result> {
+  const { entity, services } = run;
+  const message = await entity.receiveDeferred(sequenceNumber);
+  if (!message) return 'skipped';
+  const origin = { path: entity.path, settle: entity.settleByToken.bind(entity) };
+  return attempt(run, new LockedDelivery(message, origin, entity, services.locks));
+}
+
+async function processInItsSession(run: ReprocessRun, sequenceNumber: Long): Promise<Result> {
+  const sessionId = (await peekOne(run.entity, sequenceNumber))?.sessionId;
+  const lease = sessionId === undefined ? undefined : await leaseSession(run, sessionId);
+  if (!lease) return 'skipped';
+  const { link } = lease;
+  try {
+    // Only a resume may run a parked message, because it keeps the order. It may have been parked during the wait for the lock.
+    const peeked = run.services.parking && (await peekOne(link, sequenceNumber));
+    const message = peeked && isParked(peeked) ? undefined : await link.receiveDeferred(sequenceNumber);
     if (!message) return 'skipped';
-    const origin = { path: entity.path, settle: entity.settleByToken.bind(entity) };
-    return this.attempt(new LockedDelivery(message, origin, entity, services.locks));
+    const origin = { path: run.entity.path, session: link, settle: link.settle.bind(link) };
+    return await attempt(run, lease.adopt(new Delivery(message, origin)));
+  } finally {
+    await lease.end();
   }
+}
 
-  private async processInItsSession(sequenceNumber: Long): Promise<Result> {
-    const [peeked] = await this.run.entity.peek(sequenceNumber, 1);
-    if (!peeked?.sequenceNumber?.equals(sequenceNumber) || peeked.sessionId === undefined) return 'skipped';
-    // Only a resume may run a parked message, because it keeps the order.
-    if (this.run.services.parking && isParked(peeked)) return 'skipped';
-
-    const session = await leaseSession(this.run, peeked.sessionId);
-    if (!session) return 'skipped';
-    try {
-      const delivery = await this.fetch(session.link, sequenceNumber);
-      return delivery ? await this.attempt(session.adopt(delivery)) : 'skipped';
-    } finally {
-      await session.end();
-    }
-  }
-
-  private async fetch(session: SessionLink, sequenceNumber: Long): Promise<Delivery | undefined> {
-    const message = await session.receiveDeferred(sequenceNumber);
-    return (
-      message &&
-      new Delivery(message, { path: this.run.entity.path, session, settle: session.settle.bind(session) })
-    );
-  }
-
-  private async attempt(delivery: Delivery): Promise<Result> {
-    const { settler } = this.run.services;
-    const result = await runHandlers(this.run, delivery);
-    const decision = settler.decide(delivery, result);
-    // An abandoned message stays deferred, so there is no retry to wait for.
-    const confirmed = await settler.settle(delivery, {
-      ...decision,
-      delayMs: decision.viaRetryQueue ? decision.delayMs : 0,
-    });
-    if (result.kind === 'postponed') return 'skipped';
-    return confirmed && decision.outcome === 'completed' ? 'succeeded' : 'failed';
-  }
+async function attempt(run: ReprocessRun, delivery: Delivery): Promise<Result> {
+  const { settler } = run.services;
+  const result = await runHandlers(run, delivery);
+  const decision = settler.decide(delivery, result);
+  // An abandoned message stays deferred, so there is no retry to wait for.
+  const delayMs = decision.viaRetryQueue ? decision.delayMs : 0;
+  const isConfirmed = await settler.settle(delivery, { ...decision, delayMs });
+  if (result.kind === 'postponed') return 'skipped';
+  return isConfirmed && decision.outcome === 'completed' ? 'succeeded' : 'failed';
 }

@@ -10,6 +10,14 @@ const MAX_LOCK_WAIT_MS = 10_000;
 // A handler of this process gets longer to end. It may be waiting for whoever asks, so this wait has a limit too.
 const MAX_HANDLER_WAIT_MS = 60_000;
 
+/** How many sessions a replay, or all resumes together, may hold at once. */
+export function mostLeases({ entity, services }: ReprocessRun): number {
+  const { maxConcurrentSessions } = services.settings;
+  // A transactional endpoint can hold only so many sessions, and its workers need one more than they serve.
+  const spareSessions = Math.max(entity.maxSessions - maxConcurrentSessions - 1, 1);
+  return Math.min(maxConcurrentSessions, spareSessions);
+}
+
 /**
  * Gets the use of one session: from the handler that asked, from this process between two of its messages, or from
  * the broker. Resolves with nothing if it stays locked, or if the endpoint stops.
@@ -40,7 +48,8 @@ export async function leaseSession(run: ReprocessRun, sessionId: string): Promis
     } catch (error) {
       outage = isTransient(error) ? error : undefined;
       if (!outage && !(error instanceof SessionLockedError)) throw error;
-      await sleep(pauseAfterFailure(failures), stopped);
+      // A session that keeps getting messages is free only for moments, so the pause for a locked one stays short.
+      await sleep(pauseAfterFailure(outage ? failures : 1), stopped);
     }
   }
   if (outage && !stopped.aborted) throw outage;

@@ -9,6 +9,8 @@ const HIGHEST_PARTITION = 0x7fff;
 /** If partitions answer at random, then with this many peeks for each, one is missed once in 20,000 times. */
 const PEEKS_PER_PARTITION = 10;
 
+export type Peekable = Pick<Source, 'peek'>;
+
 /** The top 16 bits of a sequence number. They are 0 unless the entity is partitioned. */
 const partitionOf = (sequenceNumber: Long): number => sequenceNumber.high >>> 16;
 const startOf = (partition: number): Long => new Long(0, partition << 16);
@@ -23,7 +25,7 @@ const isStart = (sequenceNumber: Long): boolean =>
  * partition, and an answer from a high one would skip all lower ones. So each partition is read by itself.
  */
 export async function* peekAll(
-  source: Source,
+  source: Peekable,
   from: Long,
   pageSize: number,
   stopped?: AbortSignal,
@@ -39,6 +41,13 @@ export async function* peekAll(
   }
 }
 
+/** The message with this sequence number, if the queue, subscription or session has it. */
+export async function peekOne(source: Peekable, sequenceNumber: Long): Promise<ReceivedMessage | undefined> {
+  const partitions = new Partitions(source, partitionOf(sequenceNumber), undefined);
+  const [message] = await partitions.pageFrom(sequenceNumber, 1);
+  return message?.sequenceNumber!.equals(sequenceNumber) ? message : undefined;
+}
+
 /** Nothing tells a receiver which partitions an entity has, so they are inferred from the messages seen. */
 class Partitions {
   private readonly seen = new Set<number>();
@@ -48,7 +57,7 @@ class Partitions {
   private givesSeveral = false;
 
   constructor(
-    private readonly source: Source,
+    private readonly source: Peekable,
     private readonly first: number,
     private readonly stopped: AbortSignal | undefined,
   ) {}

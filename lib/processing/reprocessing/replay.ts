@@ -7,7 +7,7 @@ import { Delivery, type LockedDelivery } from '../delivery.js';
 import type { EndpointObserver } from '../observer.js';
 import type { SessionLease } from '../sessions/locked-session.js';
 import { DeadLetterScan, type MessageFilter } from './dead-letter-scan.js';
-import { leaseSession } from './lease-session.js';
+import { leaseSession, mostLeases } from './lease-session.js';
 import { runHandlers, type ReprocessRun, type RunReport } from './run.js';
 import { allOrFirstError, bySession } from './scan-matches.js';
 
@@ -39,12 +39,8 @@ export class Replay {
     private readonly observer: EndpointObserver,
     private readonly options: ReplayOptions,
   ) {
-    const { sessions, maxConcurrentCalls, maxConcurrentSessions } = run.services.settings;
-    // A transactional endpoint can hold only so many sessions, and its workers need one more than they serve.
-    const spareSessions = Math.max(run.entity.maxSessions - maxConcurrentSessions - 1, 1);
-    this.slots = new Semaphore(
-      sessions ? Math.min(maxConcurrentSessions, spareSessions) : maxConcurrentCalls,
-    );
+    const { sessions, maxConcurrentCalls } = run.services.settings;
+    this.slots = new Semaphore(sessions ? mostLeases(run) : maxConcurrentCalls);
   }
 
   async replay(queue: Source): Promise<void> {

@@ -3,8 +3,8 @@ import { ConfigurationError } from '../../common/errors.js';
 import { pathOf } from '../../connection/entity.js';
 import type { Delivery } from '../delivery.js';
 import type { EndpointParts } from '../endpoint.js';
-import { Resume, type ResumeAction, type ResumeReport } from '../parking/resume.js';
-import { DeferredRun } from './deferred.js';
+import { resumeSession, type ResumeAction, type ResumeReport } from '../parking/resume.js';
+import { processDeferred } from './deferred.js';
 import { Replay, type ReplayOptions } from './replay.js';
 import type { ReprocessRun, RunReport } from './run.js';
 
@@ -23,7 +23,7 @@ export class Reprocessor {
   }
 
   processDeferred(sequenceNumbers: Long[], caller?: Delivery): Promise<RunReport> {
-    return this.run(caller, (run) => new DeferredRun(run).process(sequenceNumbers));
+    return this.run(caller, (run) => processDeferred(run, sequenceNumbers));
   }
 
   replayDeadLetters(options: ReplayOptions, caller?: Delivery): Promise<RunReport> {
@@ -40,17 +40,13 @@ export class Reprocessor {
     });
   }
 
-  async resumeSession(
+  resumeSession(
     sessionId: string,
     action: ResumeAction,
     at?: Long,
     caller?: Delivery,
   ): Promise<ResumeReport> {
-    let stillParked: ResumeReport['stillParked'];
-    const report = await this.run(caller, async (run) => {
-      stillParked = await new Resume(run, sessionId).start(action, at);
-    });
-    return stillParked ? { ...report, stillParked } : report;
+    return this.run(caller, (run) => resumeSession(run, sessionId, action, at));
   }
 
   private async run(

@@ -6,7 +6,7 @@ import { startLedger } from './ledger.js';
 type Ledger = Awaited<ReturnType<typeof startLedger>>;
 
 /** A replica that `kill` cuts off from the broker for good. From then on its handler has no effect. */
-async function mortalReplica(ledger: Ledger, handler: (name: string) => void) {
+async function mortalReplica(ledger: Ledger, handler: (name: string, context) => unknown, options = {}) {
   const proxy = await startProxy(ledger.bus);
   const killed = gate();
   let isDead = false;
@@ -15,8 +15,9 @@ async function mortalReplica(ledger: Ledger, handler: (name: string) => void) {
       connection: proxy.connection,
       gracePeriod: 0,
       autoStart: false,
+      ...options,
     },
-    (name) => (isDead ? undefined : handler(name)),
+    (name, context) => (isDead ? undefined : handler(name, context)),
   );
   return {
     ...replica,
@@ -134,4 +135,52 @@ describe('parking holds', () => {
     },
     120_000,
   );
+
+  it.each([
+    ['any number of kills', false, 3],
+    ['a kill in a transaction', true, 1],
+  ])('through %s while a message with no delivery left is settled', async (_, transactional, kills) => {
+    const ledger = await startLedger();
+    const { bus, applied, poisoned } = ledger;
+    const survivor = await ledger.replica({ transactional }, (name, context) =>
+      poisoned.has(name) ? context.abandon() : ledger.apply(name),
+    );
+    await ledger.send('A2');
+    await ledger.idle();
+    expect(await survivor.list()).toMatchObject([{ reason: 'DeliveriesUsedUp' }]);
+    poisoned.clear();
+
+    for (let left = kills; left > 0 && bus.messages('ledger').length > 0; left--) {
+      const victim = await mortalReplica(ledger, () => bus.once('message', () => victim.kill()), {
+        transactional,
+      });
+      victim.resume('retry').catch(() => {});
+      await victim.dead;
+    }
+    expect(deadLetters(bus, 'ledger')).toEqual([]);
+    await survivor.resume('retry');
+    await ledger.send('A3');
+    await ledger.idle();
+    expect([...applied]).toEqual(transactional ? ['A2', 'A3'] : ['A3']);
+  });
+
+  it('for a waiting message that kills each resume, until it is skipped by its number', async () => {
+    const ledger = await startLedger();
+    const survivor = await ledger.replica();
+    await ledger.send('A2', 'A3', 'A4');
+    await ledger.idle();
+    await ledger.bus.until(() => !ledger.bus.links().some(({ sessionId }) => sessionId));
+    const victim = await mortalReplica(ledger, () => victim.kill());
+    victim.resume('skip').catch(() => {});
+    await victim.dead;
+
+    const [{ messageId, reason, sequenceNumber }] = await survivor.list();
+    expect([messageId, reason]).toEqual(['A3', 'ResumeInterrupted']);
+    expect(await survivor.resume('skip', 'A', sequenceNumber)).toEqual({
+      succeeded: 1,
+      failed: 0,
+      skipped: 1,
+    });
+    expect([...ledger.applied]).toEqual(['A4']);
+  });
 });

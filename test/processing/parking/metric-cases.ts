@@ -53,7 +53,7 @@ describe('the gauges', () => {
     cleanUp(() => connection.close());
     const source = connection.openSource({ entity: 'ledger' });
     const peek = jest.spyOn(source, 'peek');
-    const count: any = new ParkedCount(source, new AbortController().signal);
+    const count: any = new ParkedCount(source, connection.clock, new AbortController().signal);
     const readLater = async () => {
       count.scannedAt = -Infinity;
       await count.read();
@@ -62,7 +62,9 @@ describe('the gauges', () => {
     };
     expect([await readLater(), peek.mock.calls.length]).toEqual([1, 10]);
     await resume('skip');
+    // The backlog never gets shorter, but its messages are newer than the pass.
     bus.purge();
-    expect([await readLater(), await readLater()]).toEqual([1, 0]);
+    await send(...range(1_100).map((n) => `B${n}`));
+    expect([await readLater(), await readLater(), await readLater()]).toEqual([1, 1, 0]);
   });
 });

@@ -4,6 +4,7 @@ import { jest } from '@jest/globals';
 import { Module } from '@nestjs/common';
 import { ClosedError, ServiceBusModule, ServiceBusRecord, ServiceBusServer } from '../../../lib/index.js';
 import { SdkSessionLink } from '../../../lib/connection/sdk/session-link.js';
+import { SlotUsage } from '../../../lib/processing/sessions/slot-usage.js';
 import { TestBus } from '../../../lib/testing/index.js';
 import { eventually } from '../../support/eventually.js';
 import { fail, onEvent, onRequest, range } from '../../support/handlers.js';
@@ -255,6 +256,10 @@ describe('the session slots in use', () => {
     );
     const slots = () => server.getSessionSlots('ledger');
     expect(slots()).toEqual({ inUse: 0, average: 0, limit: 4 });
+    // Until the first sample, the average is only the current number.
+    const sample = jest.spyOn(SlotUsage.prototype, 'sample');
+    cleanUp(() => sample.mockRestore());
+    await eventually(() => sample.mock.calls.length > 0);
     await send('A2', 'C1', ...range(50).map((n) => `B${n}`));
     await eventually(
       () => server.getActivity().ledger.waiting === 1 && slots().inUse === 2 && slots().average > 0,

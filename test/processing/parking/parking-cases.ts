@@ -263,6 +263,6 @@ describe('a resume', () => {
   it('refuses a wrong action or session id', async () => {
     const { resume } = await (await startLedger()).replica();
     await expect(resume('again')).rejects.toThrow(/action/);
-    await expect(resume('skip', '')).rejects.toThrow(/sessionId/);
+    await expect(resume('skip', 7 as any)).rejects.toThrow(/sessionId/);
   });
 });
