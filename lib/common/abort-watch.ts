@@ -37,4 +37,15 @@ export class AbortWatch {
       void working.finally(stopWatching).then(resolve, reject);
     });
   }
+
+  /** Like `race`, for the first of several signals. `AbortSignal.any` would leak on a signal that lives long. */
+  raceAny<Result>(
+    signals: (AbortSignal | undefined)[],
+    work: (signal: AbortSignal) => Promise<Result>,
+  ): Promise<Result> {
+    const first = new AbortController();
+    for (const signal of signals) if (signal?.aborted) first.abort(signal.reason);
+    const watches = signals.map((signal) => this.watch(signal, (reason) => first.abort(reason)));
+    return this.race(first.signal, () => work(first.signal)).finally(() => watches.forEach((stop) => stop()));
+  }
 }

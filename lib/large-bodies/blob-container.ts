@@ -58,25 +58,19 @@ export function fromBlobContainer(container: BlobContainer): BodyStore {
         throw translate(error);
       }
     },
-    async get(name, maxBytes, signal) {
-      try {
-        return await download(name, maxBytes, signal);
-      } catch (error) {
-        const { code } = error as StorageError;
-        if (code === 'BlobNotFound') return undefined;
+    get: (name, maxBytes, signal) =>
+      download(name, maxBytes, signal).catch((error: StorageError) => {
+        if (error.code === 'BlobNotFound') return undefined;
         // An empty blob has no first byte for the range to start at.
-        if (code === 'InvalidRange') return Buffer.alloc(0);
+        if (error.code === 'InvalidRange') return Buffer.alloc(0);
         throw translate(error);
-      }
-    },
+      }),
     async check(signal) {
-      try {
-        await download(UNUSED_NAME, 1, signal);
-      } catch (error) {
-        const { code } = error as StorageError;
+      await download(UNUSED_NAME, 1, signal).catch((error: StorageError) => {
         // An app that only sends may have a credential that cannot read.
-        if (code !== 'BlobNotFound' && code !== 'AuthorizationPermissionMismatch') throw translate(error);
-      }
+        if (error.code !== 'BlobNotFound' && error.code !== 'AuthorizationPermissionMismatch')
+          throw translate(error);
+      });
     },
   };
 }

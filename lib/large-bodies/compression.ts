@@ -21,22 +21,17 @@ export function compressNow(body: Buffer, maxBytes: number): Buffer | undefined 
   try {
     return gzipSync(body, { maxOutputLength: maxBytes });
   } catch (error) {
-    if (isOverLimit(error)) return undefined;
-    throw error;
+    return noneIfOverLimit(error);
   }
 }
 
 /** Stops as soon as the result has outgrown `maxBytes`, and then resolves with undefined. */
-export async function inflate(bytes: Buffer, maxBytes: number): Promise<Buffer | undefined> {
+export function inflate(bytes: Buffer, maxBytes: number): Promise<Buffer | undefined> {
   const chunkSize = Math.min(Math.max(maxBytes, MIN_CHUNK_BYTES), MAX_CHUNK_BYTES);
-  try {
-    return await promisify(gunzip)(bytes, { maxOutputLength: Math.max(maxBytes, 1), chunkSize });
-  } catch (error) {
-    if (isOverLimit(error)) return undefined;
-    throw error;
-  }
+  const options = { maxOutputLength: Math.max(maxBytes, 1), chunkSize };
+  return promisify(gunzip)(bytes, options).catch(noneIfOverLimit);
 }
 
-function isOverLimit(error: unknown): boolean {
-  return (error as NodeJS.ErrnoException).code === 'ERR_BUFFER_TOO_LARGE';
+function noneIfOverLimit(error: unknown): undefined {
+  if ((error as NodeJS.ErrnoException).code !== 'ERR_BUFFER_TOO_LARGE') throw error;
 }

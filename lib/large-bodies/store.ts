@@ -25,14 +25,12 @@ export async function callStore<Result>(
   { timeoutMs, signal }: { timeoutMs: number; signal?: AbortSignal },
   call: (signal: AbortSignal) => Promise<Result>,
 ): Promise<Result> {
-  signal?.throwIfAborted();
-  const ended = new AbortController();
-  const stopWatching = aborts.watch(signal, (reason) => ended.abort(reason));
+  const timeout = new AbortController();
   const cancelTimeout = stallTolerantTimeout(timeoutMs, () =>
-    ended.abort(new Error(`It did not finish within ${timeoutMs} ms.`)),
+    timeout.abort(new Error(`It did not finish within ${timeoutMs} ms.`)),
   );
   try {
-    return await aborts.race(ended.signal, async () => call(ended.signal));
+    return await aborts.raceAny([signal, timeout.signal], async (ended) => call(ended));
   } catch (cause) {
     signal?.throwIfAborted();
     throw new BodyStoreError(`The store of "claimCheck" could not ${action}. ${summarizeError(cause)}`, {
@@ -40,7 +38,6 @@ export async function callStore<Result>(
     });
   } finally {
     cancelTimeout();
-    stopWatching();
   }
 }
 

@@ -96,24 +96,18 @@ export class OutgoingPipeline {
   }
 
   /** Rejects as soon as one of the signals aborts, even if the running transform ignores its own. */
-  async transform(
+  transform(
     message: WireMessage,
     destination: Destination,
     ...signals: (AbortSignal | undefined)[]
   ): Promise<WireMessage> {
-    const aborted = new AbortController();
-    for (const signal of signals) if (signal?.aborted) aborted.abort(signal.reason);
-    const watches = signals.map((signal) => this.#aborts.watch(signal, (reason) => aborted.abort(reason)));
-    try {
+    return this.#aborts.raceAny(signals, async (signal) => {
       for (const transform of this.#transforms) {
-        if (!transform.appliesTo(message, destination)) continue;
-        message = await this.#aborts.race(aborted.signal, () =>
-          transform.run(message, destination, aborted.signal),
-        );
+        signal.throwIfAborted();
+        if (transform.appliesTo(message, destination))
+          message = await transform.run(message, destination, signal);
       }
       return message;
-    } finally {
-      for (const stopWatching of watches) stopWatching();
-    }
+    });
   }
 }

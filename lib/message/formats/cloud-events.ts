@@ -7,7 +7,7 @@ import { BYTES_TYPE, JSON_TYPE } from '../content-type.js';
 import { decodeBytes } from '../decode.js';
 import { encodeBody } from '../encode.js';
 import type { IncomingPacket, MessageDeserializer, OutgoingMessage, ReceivedMessage } from '../message.js';
-import { envelopeIn, notA, sqlText, textProperty, typeOf } from './format.js';
+import { envelopeIn, envelopeOptions, notA, sqlText, textProperty, typeOf } from './format.js';
 import type { Envelope, EnvelopeOptions, MessageFormat } from './format.js';
 
 const WHAT = 'a CloudEvent';
@@ -16,10 +16,7 @@ const TYPE_PROPERTIES = ['cloudEvents_type', 'cloudEvents:type'];
 const ATTRIBUTE_PREFIX = /^cloudEvents[_:]/;
 const STRUCTURED = /^application\/cloudevents/i;
 
-const optionsSchema = z.strictObject({
-  source: z.string().min(1).optional(),
-  envelope: z.boolean().optional(),
-});
+const optionsSchema = envelopeOptions.extend({ source: z.string().min(1).optional() });
 
 export interface CloudEventsOptions extends EnvelopeOptions {
   /** The `source` of the events that are written, such as `/orders`. Without it, the format can only read. */
@@ -30,7 +27,7 @@ export interface CloudEventsOptions extends EnvelopeOptions {
 export function cloudEvents(options: CloudEventsOptions & { source: string }): MessageFormat;
 export function cloudEvents(options?: CloudEventsOptions): MessageDeserializer;
 export function cloudEvents(options: CloudEventsOptions = {}): MessageDeserializer {
-  const { source, envelope = false } = validate(optionsSchema, options, 'cloudEvents()');
+  const { source, envelope } = validate(optionsSchema, options, 'cloudEvents()');
   return {
     deserialize(message, body) {
       const isBinary =

@@ -1,16 +1,13 @@
-import { z } from 'zod';
 import { validate } from '../../common/validate.js';
 import type { MessageDeserializer } from '../message.js';
 import { readStructured } from './cloud-events.js';
-import { envelopeIn, everyMessage, notA, type EnvelopeOptions } from './format.js';
+import { envelopeIn, envelopeOptions, everyMessage, notA, type EnvelopeOptions } from './format.js';
 
 const WHAT = 'an Event Grid event';
 
-const optionsSchema = z.strictObject({ envelope: z.boolean().default(false) });
-
 /** What Event Grid delivers, in its own schema or as CloudEvents. The pattern is the event's type. */
 export function eventGrid(options: EnvelopeOptions = {}): MessageDeserializer {
-  const { envelope } = validate(optionsSchema, options, 'eventGrid()');
+  const { envelope } = validate(envelopeOptions, options, 'eventGrid()');
   return {
     deserialize(_message, body) {
       const event = envelopeIn(body, WHAT);

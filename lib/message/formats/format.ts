@@ -2,6 +2,7 @@
 import { createHash } from 'node:crypto';
 import { isUint8Array } from 'node:util/types';
 import type { SqlRuleFilter } from '@azure/service-bus';
+import { z } from 'zod';
 import { InvalidMessageError, UndecodableBodyError } from '../../common/errors.js';
 import { JSON_TYPE } from '../content-type.js';
 import { decodeBytes } from '../decode.js';
@@ -15,6 +16,8 @@ export interface EnvelopeOptions {
   /** Gives the handler the whole envelope, and not just the payload inside it. Default false. */
   envelope?: boolean;
 }
+
+export const envelopeOptions = z.strictObject({ envelope: z.boolean().default(false) });
 
 export type Envelope = Record<string, unknown>;
 

@@ -1,20 +1,26 @@
 import { randomUUID } from 'node:crypto';
-import { z } from 'zod';
 import { InvalidMessageError } from '../../common/errors.js';
 import { validate } from '../../common/validate.js';
 import type { OutgoingMessage, ReceivedMessage } from '../message.js';
-import { envelopeIn, everyMessage, isUuid, notA, textProperty, typeOf, uuidFor } from './format.js';
+import {
+  envelopeIn,
+  envelopeOptions,
+  everyMessage,
+  isUuid,
+  notA,
+  textProperty,
+  typeOf,
+  uuidFor,
+} from './format.js';
 import type { Envelope, EnvelopeOptions, MessageFormat } from './format.js';
 
 const WHAT = 'a MassTransit message';
 const URN = 'urn:message:';
 const ENVELOPE_TYPE = 'application/vnd.masstransit+json';
 
-const optionsSchema = z.strictObject({ envelope: z.boolean().default(false) });
-
 /** MassTransit's JSON. The pattern is a contract's namespace and name, such as `Shop.Contracts:OrderPlaced`. */
 export function massTransit(options: EnvelopeOptions = {}): MessageFormat {
-  const { envelope: wantsEnvelope } = validate(optionsSchema, options, 'massTransit()');
+  const { envelope: wantsEnvelope } = validate(envelopeOptions, options, 'massTransit()');
   return {
     deserialize(message, body) {
       const envelope = read(message, body);

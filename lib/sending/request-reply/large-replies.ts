@@ -5,11 +5,6 @@ import { isStoreOutage } from '../../large-bodies/store.js';
 import { hasLargeBody } from '../../message/large-body.js';
 import type { ReceivedMessage } from '../../message/message.js';
 
-export interface LargeRepliesListener {
-  onReply(message: ReceivedMessage): void;
-  onError(error: unknown): void;
-}
-
 /** Restores the large replies of one call. Its later replies wait behind them, and those of other calls do not. */
 export class LargeReplies {
   /** The failure of the store after which a download is being tried again. */
@@ -19,11 +14,12 @@ export class LargeReplies {
 
   constructor(
     private readonly reader: LargeBodyReader,
-    private readonly listener: LargeRepliesListener,
+    private readonly onReply: (message: ReceivedMessage) => void,
+    private readonly onError: (error: unknown) => void,
   ) {}
 
   add(message: ReceivedMessage): void {
-    this.latest = this.latest.then(() => this.pass(message)).catch((error) => this.listener.onError(error));
+    this.latest = this.latest.then(() => this.pass(message)).catch(this.onError);
   }
 
   end(): void {
@@ -33,7 +29,7 @@ export class LargeReplies {
   private async pass(message: ReceivedMessage): Promise<void> {
     const { signal } = this.ended;
     if (hasLargeBody(message) && !signal.aborted) message = await this.restore(message, signal);
-    if (!signal.aborted) this.listener.onReply(message);
+    if (!signal.aborted) this.onReply(message);
   }
 
   /** A reply is delivered only once, so an outage of the store is waited out until the call ends. */

@@ -2,6 +2,7 @@ import type { Connection, ConnectionProvider, SpareConnection } from '../../conn
 import type { OutgoingPipeline } from '../middleware.js';
 import { SendLinkHolder } from '../queue/link-holder.js';
 import { SendQueue } from '../queue/send-queue.js';
+import { Sender } from '../sender.js';
 
 // Azure keeps a token for each entity that a connection has used, and refuses all beyond 1,000.
 // A reply queue can take two, and the app's own entities need room on the shared connection.
@@ -17,6 +18,7 @@ interface Spare extends SpareConnection {
 /** A link to one reply queue. */
 export interface ReplyLink {
   queue: SendQueue;
+  sender: Sender;
   provider: ConnectionProvider;
   /** Call it once, after any other link that uses `provider` has closed. */
   close(): Promise<void>;
@@ -33,7 +35,8 @@ export class ReplyConnections {
     readonly pipeline: OutgoingPipeline,
   ) {}
 
-  linkTo(path: string): ReplyLink {
+  /** The middleware sees the transfers of every link, but changes only the messages of one that is given `pipeline`. */
+  linkTo(path: string, pipeline?: OutgoingPipeline): ReplyLink {
     const lease = this.lease(path);
     const { provider } = lease;
     const queue = new SendQueue(
@@ -45,7 +48,7 @@ export class ReplyConnections {
       await queue.link.close();
       await lease.close();
     };
-    return { queue, provider, close };
+    return { queue, sender: new Sender(queue, pipeline), provider, close };
   }
 
   /** Closing the lease closes its connection only if that is a spare one, and nobody else has a lease on it. */

@@ -14,10 +14,6 @@ export interface ReplyQueue {
   provider(): ConnectionProvider;
 }
 
-export interface ReplyListener extends OutageListener {
-  onReply(message: ReceivedMessage): void;
-}
-
 /**
  * Receives the replies of one caller. A session that was lost may stay locked for minutes,
  * so a new one replaces it at once, and only the calls under way wait for the old one.
@@ -34,7 +30,8 @@ export class ReplyReceiver {
   constructor(
     private readonly connection: Connection,
     private readonly queue: ReplyQueue,
-    private readonly listener: ReplyListener,
+    listener: OutageListener,
+    private readonly onReply: (message: ReceivedMessage) => void,
   ) {
     this.outage = new Outage(listener);
   }
@@ -73,7 +70,7 @@ export class ReplyReceiver {
     });
     if (this.closed.signal.aborted) return link.close();
     const session: ReplySession = new ReplySession(this.connection, this.source, link, {
-      onReply: (message) => this.listener.onReply(message),
+      onReply: this.onReply,
       onLost: (reason) => void this.replaceSession(reason),
       onClosed: () => this.sessions.delete(session),
     });

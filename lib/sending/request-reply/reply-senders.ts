@@ -3,7 +3,6 @@ import { detached } from '../../common/detached.js';
 import { LruCache } from '../../common/lru-cache.js';
 import type { WireMessage } from '../../message/message.js';
 import type { OutgoingPipeline } from '../middleware.js';
-import { Sender } from '../sender.js';
 import type { ReplyConnections, ReplyLink } from './reply-connections.js';
 
 // Callers choose their reply queues, and Azure allows about 5,000 links on a connection.
@@ -11,7 +10,7 @@ const MAX_LINKS = 100;
 
 /** Sends replies to any number of queues over a bounded number of links. */
 export class ReplySenders {
-  private readonly links = new LruCache<string, ReplyLink & { sender: Sender }>();
+  private readonly links = new LruCache<string, ReplyLink>();
   private readonly condition = new Condition();
 
   constructor(private readonly connections: ReplyConnections) {}
@@ -25,10 +24,7 @@ export class ReplySenders {
     const hasRoom = (): boolean => this.links.has(key) || this.links.size < MAX_LINKS || this.evictIdle();
     while (!hasRoom()) await this.condition.until(hasRoom);
 
-    const { sender } = this.links.use(key, () => {
-      const link = this.connections.linkTo(path);
-      return { ...link, sender: new Sender(link.queue, this.pipeline) };
-    });
+    const { sender } = this.links.use(key, () => this.connections.linkTo(path, this.pipeline));
     try {
       // One session holds the replies to all of a client's requests, and those need no order among them.
       await sender.enqueue(replies, undefined, { unordered: true });

@@ -45,11 +45,7 @@ export class Requester {
   ) {
     this.largeBodies = new LargeBodyReader(largeBodySettings);
     this.streamAnswers = new StreamAnswers(replyQueue);
-    this.replies = new ReplyReceiver(connection, replyQueue, {
-      onOutage: (reason) => owner.onOutage(reason),
-      onRecovery: () => owner.onRecovery(),
-      onReply: (message) => this.route(message),
-    });
+    this.replies = new ReplyReceiver(connection, replyQueue, owner, (message) => this.route(message));
   }
 
   /** A failure on our side also reaches `onReply`, as an error reply. Returns the function that ends the wait. */
@@ -120,13 +116,12 @@ export class Requester {
     if (isStreamCheck(message)) return this.answerStreamCheck(message, call);
     if (!call) return;
     if (!call.largeReplies && !hasLargeBody(message)) return this.read(call, message);
-    call.largeReplies ??= new LargeReplies(this.largeBodies, {
+    call.largeReplies ??= new LargeReplies(
+      this.largeBodies,
       // The replies before this one may have changed what the call accepts.
-      onReply: (restored) => {
-        if (call.accepts(restored)) this.read(call, restored);
-      },
-      onError: (error) => this.fail(call, error),
-    });
+      (restored) => call.accepts(restored) && this.read(call, restored),
+      (error) => this.fail(call, error),
+    );
     call.largeReplies.add(message);
   }
 

@@ -5,7 +5,6 @@ import type { Log } from '../../common/log.js';
 import type { Connection } from '../../connection/connection.js';
 import { isTransient } from '../../connection/translate-error.js';
 import { writeStreamCheck, type Reply, type ReturnAddress } from '../../message/reply.js';
-import { Sender } from '../sender.js';
 import type { ReplyConnections, ReplyLink } from './reply-connections.js';
 import { Request } from './request.js';
 import { Requester } from './requester.js';
@@ -24,7 +23,6 @@ const LINGER_MS = 10_000;
 /** The server's own session on one reply queue, where the answers to its checks arrive. */
 interface Checker {
   link: ReplyLink;
-  sender: Sender;
   requester: Requester;
   streams: number;
   linger?: NodeJS.Timeout;
@@ -93,7 +91,11 @@ export class StreamChecks {
   ): () => void {
     const key = address.queue.toLowerCase();
     const checker = this.checkerFor(key, address.queue);
-    const check = new Request(checker.sender, writeStreamCheck(address), CHECK_TIMEOUT_FACTOR * maxSilenceMs);
+    const check = new Request(
+      checker.link.sender,
+      writeStreamCheck(address),
+      CHECK_TIMEOUT_FACTOR * maxSilenceMs,
+    );
     const everyMs = Math.min(maxSilenceMs / 3, MAX_CHECK_INTERVAL_MS);
     const waiting = new Set<() => void>();
     let silence: NodeJS.Timeout | undefined;
@@ -138,10 +140,9 @@ export class StreamChecks {
     const known = this.checkers.get(key);
     if (known) return known;
     const link = this.connections.linkTo(queue);
-    // A check is not a call of the app, so it passes no middleware.
-    const sender = new Sender(link.queue);
-    const requester = new Requester(this.connection, sender, { name: queue, provider: () => link.provider });
-    const checker = { link, sender, requester, streams: 0 };
+    const replyQueue = { name: queue, provider: () => link.provider };
+    const requester = new Requester(this.connection, link.sender, replyQueue);
+    const checker = { link, requester, streams: 0 };
     this.checkers.set(key, checker);
     return checker;
   }
