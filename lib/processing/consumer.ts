@@ -5,14 +5,14 @@ import type { LockRenewer } from '../connection/lock-renewer.js';
 import type { Outage } from '../connection/outage.js';
 import type { Admission } from './admission.js';
 import type { HandlerPool } from './handler-pool.js';
-import type { ProcessingSettings } from './options.js';
+import type { EndpointSettings } from './options.js';
 import type { Parking } from './parking/parking.js';
 import type { LockedSession } from './sessions/locked-session.js';
 import type { Settler } from './settling/settler.js';
 
 /** What the consumers of one endpoint share. */
 export interface EndpointServices {
-  settings: ProcessingSettings;
+  settings: EndpointSettings;
   pool: HandlerPool;
   /** Absent unless a feature makes messages wait before their handler. */
   admission?: Admission;

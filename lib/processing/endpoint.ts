@@ -200,7 +200,6 @@ export class Endpoint implements Suspendable {
       observer,
       stopped: this.stopped.signal,
       lastRunDelivery: settings.lastRunDelivery,
-      isTransactional: settings.transactional ?? false,
       isInOutage: (delivery) => this.breaker.holds(delivery),
     });
   }

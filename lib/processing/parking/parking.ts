@@ -25,7 +25,6 @@ export interface ParkingParts {
   stopped: AbortSignal;
   /** The last delivery of a message on which its handlers may run. */
   lastRunDelivery: number;
-  isTransactional: boolean;
   /** Whether a failure of this message is put down to an outage now. */
   isInOutage(delivery: Delivery): boolean;
 }

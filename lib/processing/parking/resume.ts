@@ -3,7 +3,7 @@ import { z } from 'zod';
 import { ConfigurationError, SessionLockedError, TransportError } from '../../common/errors.js';
 import { Semaphore } from '../../common/semaphore.js';
 import { validate } from '../../common/validate.js';
-import type { SessionLink } from '../../connection/links.js';
+import type { ReceiveMode, SessionLink } from '../../connection/links.js';
 import { COMPLETE, type Settlement } from '../../connection/settlement.js';
 import type { ReceivedMessage } from '../../message/message.js';
 import { Delivery } from '../delivery.js';
@@ -109,8 +109,9 @@ class Resume {
   private async skip(message: ReceivedMessage): Promise<boolean> {
     const { entity, services, report } = this.run;
     const { reason, description } = causeOf(message, this.now) ?? INTERRUPTED;
-    const settle = (): Promise<void> =>
-      this.lockAndSettle(message, { kind: 'dead-letter', reason, description });
+    const settle = async (): Promise<void> => {
+      await this.lockAndSettle(message, { kind: 'dead-letter', reason, description });
+    };
     const delivery = new Delivery(message, { path: entity.path, session: this.lease.link, settle });
     const error = new TransportError(`It was skipped to resume its session. Its reason was ${reason}.`);
     // The broker drops an expired message when it is asked for, unless the entity keeps those as dead letters.
@@ -164,8 +165,8 @@ class Resume {
     settlement: Settlement,
     stored: ReceivedMessage,
   ): Promise<void> {
-    if (settlement.kind === 'complete') return this.complete(message);
-    if (settlement.kind === 'defer') return this.lockAndSettle(message, UNPARK);
+    if (settlement.kind === 'complete') await this.complete(message);
+    if (settlement.kind === 'defer') await this.lockAndSettle(message, UNPARK);
     // Asking for an expired message removes it, and it must hold the session until somebody skips it.
     if (settlement.kind !== 'dead-letter' || hasExpired(stored, this.now)) return;
     // Recording a new cause may cost a delivery. A message that has none to spare keeps its old cause.
@@ -176,27 +177,23 @@ class Resume {
 
   /** Only a transaction needs the message locked. Otherwise one step removes it, so no crash can cost it a delivery. */
   private async complete(message: ReceivedMessage): Promise<void> {
-    const { link } = this.lease;
-    if (!this.parking.parts.isTransactional) {
-      const removed = await link.receiveDeferred(message.sequenceNumber!, 'receiveAndDelete');
-      if (!removed && !hasExpired(message, this.now)) throw notGiven();
-      return;
-    }
-    if (hasExpired(message, this.now))
+    if (!this.run.services.settings.transactional) await this.receive(message, 'receiveAndDelete');
+    else if (hasExpired(message, this.now) || !(await this.lockAndSettle(message, COMPLETE)))
       throw new TransportError('It expired before its transaction could commit.');
-    await this.lockAndSettle(message, COMPLETE);
   }
 
-  private async lockAndSettle(peeked: ReceivedMessage, settlement: Settlement): Promise<void> {
-    const { link } = this.lease;
-    const locked = await link.receiveDeferred(peeked.sequenceNumber!);
+  /** Resolves with false if the message has expired. */
+  private async lockAndSettle(peeked: ReceivedMessage, settlement: Settlement): Promise<boolean> {
+    const locked = await this.receive(peeked);
     // A transaction knows its message by identity, so the peeked message takes over the lock.
-    if (locked) return link.settle(Object.assign(peeked, locked), settlement);
-    // The broker removes an expired message when it is asked for, which is enough unless a transaction waits for it.
-    if (settlement.kind === 'complete' || !hasExpired(peeked, this.now)) throw notGiven();
+    if (locked) await this.lease.link.settle(Object.assign(peeked, locked), settlement);
+    return locked !== undefined;
   }
-}
 
-function notGiven(): Error {
-  return new TransportError('The broker did not give the parked message.');
+  /** Resolves with nothing if the message has expired, because the broker removes such a message when it is asked for. */
+  private async receive(peeked: ReceivedMessage, mode?: ReceiveMode): Promise<ReceivedMessage | undefined> {
+    const received = await this.lease.link.receiveDeferred(peeked.sequenceNumber!, mode);
+    if (received || hasExpired(peeked, this.now)) return received;
+    throw new TransportError('The broker did not give the parked message.');
+  }
 }
