@@ -14,6 +14,7 @@ import { managementNodeOf } from '../entity.js';
 import { pauseAfterFailure, retry } from '../retry.js';
 import { isTransient, isUnauthorized, mayPass, translateError, type Right } from '../translate-error.js';
 import { Claims } from './claims.js';
+import { openManagementLink } from './internals/management.js';
 import { SocketHandle, type Detach } from './internals/socket.js';
 import { takeOverTokens } from './internals/tokens.js';
 import { Liveness } from './liveness.js';
@@ -177,7 +178,11 @@ export class AmqpConnection extends Opaque {
     options?: RunOptions,
   ): Promise<Result> {
     const link = managementNodeOf(path);
-    return this.retryingRefusals(() => this.runOn(path, right, operation, { ...options, link }));
+    const onOpenLink: Operation<Result> = async (abortSignal) => {
+      await openManagementLink(this.client, path, abortSignal);
+      return operation(abortSignal);
+    };
+    return this.retryingRefusals(() => this.runOn(path, right, onOpenLink, { ...options, link }));
   }
 
   /** Closes a sender or receiver of the SDK, and never rejects. */

@@ -1,5 +1,5 @@
 /** These calls go to an entity's management node, and need more than the SDK's public methods give. */
-import type { ServiceBusReceiver, ServiceBusSessionReceiver } from '@azure/service-bus';
+import type { ServiceBusClient, ServiceBusReceiver, ServiceBusSessionReceiver } from '@azure/service-bus';
 import type Long from 'long';
 import rhea from 'rhea';
 import { restoreExactValues } from '../../../message/amqp/exact-message.js';
@@ -7,6 +7,19 @@ import { madeReadable, setRawFrames, withPlaceholderBody } from '../../../messag
 import type { ReceivedMessage } from '../../../message/message.js';
 import type { PeekOptions, ReceiveMode } from '../../links.js';
 import { inside, replace, type RequestExtras, type SdkMessage } from './shapes.js';
+
+/**
+ * The SDK opens this link by itself, but for a settlement or a renewal it takes no signal. If the socket died
+ * meanwhile, their timers would keep the process alive for a minute.
+ */
+export async function openManagementLink(
+  client: ServiceBusClient,
+  path: string,
+  abortSignal: AbortSignal,
+): Promise<void> {
+  await inside(client)._connectionContext.getManagementClient(path).initWithUniqueReplyTo({ abortSignal });
+  abortSignal.throwIfAborted();
+}
 
 /**
  * Returns options for a peek or a fetch. They add `fields` to the SDK's request, and let `visitBytes` replace each
