@@ -37,7 +37,7 @@ function receiving(applicationProperties) {
   const endpoint = {
     name: 'default',
     address: { entity: 'q' },
-    patterns: new Set(['e']),
+    declaredPatternOf: (pattern) => pattern,
     activity: () => ({}),
   };
   const telemetry = endpointTelemetry(connection, endpoint, new AbortController().signal);
