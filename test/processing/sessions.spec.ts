@@ -347,6 +347,25 @@ describe('the waits of an endpoint with sessions', () => {
     expect(onLateMessage).toHaveBeenCalledTimes(1);
   });
 
+  it('keep an empty session after a success only, and do not count its slot as used', async () => {
+    jest.spyOn(SessionTiming.prototype, 'idleMs', 'get').mockReturnValue(600_000);
+    cleanUp(() => jest.restoreAllMocks());
+    const handler = (_, context) => context.getSession().id === 'parked' && fail('poison');
+    const { bus, server } = await consume(handler, {
+      onDeadLetter: 'park-session',
+      retry: { maxAttempts: 1 },
+    });
+    const locked = () => bus.links().flatMap(({ sessionId }) => sessionId ?? []);
+    await sendRaw(bus, 'work', ...inSession('parked', 2));
+    await drained(bus, 'work');
+    await bus.until(() => locked().length === 0);
+
+    await sendRaw(bus, 'work', ...inSession('healthy', 1));
+    await drained(bus, 'work');
+    await eventually(() => server.getSessionSlots('default').inUse === 0);
+    expect(locked()).toEqual(['healthy']);
+  });
+
   it('give the next message more time after a late one', () => {
     const timing = new SessionTiming();
     timing.onRoundTrip(20);

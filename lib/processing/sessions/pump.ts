@@ -1,6 +1,6 @@
 import type { EndpointServices } from '../consumer.js';
 import type { Delivery } from '../delivery.js';
-import type { SettlementDecision } from '../settling/retry-policy.js';
+import type { Outcome, SettlementDecision } from '../settling/retry-policy.js';
 import type { CrashGuard, Guarded } from './crash-guard.js';
 import type { LockedSession } from './locked-session.js';
 import type { SessionTiming } from './timing.js';
@@ -23,6 +23,8 @@ export interface PendingRetry {
 
 /** Handles one session's messages in order, until it is empty, fails, is lost or must yield. */
 export class SessionPump {
+  /** Whether the session has no message for now. */
+  isEmpty = false;
   private readonly prefetch: number;
   /** The latest settlements, oldest first. No handler runs more than `prefetch` messages ahead of an unconfirmed one. */
   private readonly confirmations: Promise<void>[] = [];
@@ -30,7 +32,6 @@ export class SessionPump {
   /** This is set until the first message has run, if that message may have crashed a process. */
   private guarded?: Guarded;
   private lastGrantAt?: number;
-  private isEmpty = false;
   /** Each run handles a message before it yields. Otherwise, on a slow network, sessions would only ever take turns. */
   private mayYield = false;
 
@@ -74,8 +75,8 @@ export class SessionPump {
     await (this.lastGrantAt === undefined ? this.awaitFirst() : this.resume());
     for (;;) {
       const result = await session.exclusively(() => this.handleNext());
-      if (result !== 'handled') return result;
-      await this.awaitNext();
+      if (typeof result !== 'string') return result;
+      await this.awaitNext(result);
     }
   }
 
@@ -96,14 +97,18 @@ export class SessionPump {
     this.isEmpty = !(await session.awaitMessage(timing.idleMs, this.mustEnd));
   }
 
-  /** An empty session waits a little for more messages, but only until another session is ready for its slot. */
-  private async awaitNext(): Promise<void> {
+  /**
+   * An empty session waits a little for more messages, but only until another session is ready for its slot. After a
+   * message that was set aside it does not, because a replay or a resume on another replica may need the session.
+   */
+  private async awaitNext(lastOutcome: Outcome): Promise<void> {
     const { session, slot, timing } = this;
     // A session that must give way has been given no credit, so the lack of a message does not mean that it is empty.
     if (session.arrivedCount > 0 || this.mustEnd()) return;
     const dueInMs = (this.lastGrantAt as number) + timing.nextMessageMs - performance.now();
     if (dueInMs >= 1 && (await session.awaitMessage(dueInMs, this.mustEnd))) return;
     this.isEmpty = true;
+    if (lastOutcome !== 'completed') return;
     await session.awaitMessage(timing.idleMs, () => slot.isNeededElsewhere() || this.mustEnd());
     this.isEmpty = session.arrivedCount === 0;
   }
@@ -117,7 +122,7 @@ export class SessionPump {
     !this.services.isReceiving() || (this.mayYield && this.slot.mustYield());
 
   /** Resolves with nothing if there is no message to run. */
-  private async handleNext(): Promise<'handled' | PendingRetry | undefined> {
+  private async handleNext(): Promise<Outcome | PendingRetry | undefined> {
     const { session } = this;
     const delivery = this.settlementFailed || this.mustEnd() ? undefined : session.next();
     if (!delivery) return undefined;
@@ -131,7 +136,7 @@ export class SessionPump {
     if (!this.mustEnd()) this.grant(1);
     if (decision.outcome !== 'completed') await confirmed;
     if (this.confirmations.length > this.prefetch) await this.confirmations.shift();
-    return 'handled';
+    return decision.outcome;
   }
 
   /** With receiveAndDelete, a message that is on its way exists nowhere else. */

@@ -28,8 +28,7 @@ export interface WorkerHost {
  * worker serves brief sessions.
  */
 export class SessionWorker implements SessionSlot {
-  /** Whether it is working on a session. */
-  isBusy = false;
+  private current?: SessionPump;
   private sliceEndsAt = 0;
   private wasBrief = false;
   /** The session that takes the slot when the current one has given way, with the timer that releases it. */
@@ -42,6 +41,11 @@ export class SessionWorker implements SessionSlot {
     private readonly host: WorkerHost,
     private readonly settler: Settler,
   ) {}
+
+  /** A session that only waits for more messages does not count, because it would give way at once. */
+  get isBusy(): boolean {
+    return this.current?.isEmpty === false;
+  }
 
   /** Resolves when the endpoint has stopped receiving. */
   async run(): Promise<void> {
@@ -91,9 +95,9 @@ export class SessionWorker implements SessionSlot {
       this.releaseSuspended();
     }, timing.briefMs);
 
-    this.isBusy = true;
+    this.current = pump;
     const retry = await this.host.run(pump);
-    this.isBusy = false;
+    this.current = undefined;
     clearTimeout(notBrief);
     // Failed sessions stay locked while they wait, so none is accepted ahead after one.
     if (retry) this.wasBrief = false;

@@ -30,6 +30,14 @@ const againstSdk = (target, name = 'the SDK', figure = 'rate') => [
   ratio("the same, without Nagle's algorithm", 'ours', 'sdkNoDelay', {}, figure),
 ];
 
+const equalShare = {
+  label: 'off an equal share',
+  of: ({ ours }) => ours.deviation * 100,
+  unit: '%',
+  atMost: 15,
+  worst: true,
+};
+
 function events({ handlerMs = 5, ourCount, sdkCount }) {
   return {
     ours: run('ours.receive', { handlerMs, count: ourCount }),
@@ -227,13 +235,7 @@ export const ROWS = {
     emulator: {},
     variants: { ours: sessionsOnFourReplicas },
     figures: [
-      {
-        label: 'off an equal share',
-        of: ({ ours }) => ours.deviation * 100,
-        unit: '%',
-        atMost: 15,
-        worst: true,
-      },
+      equalShare,
       { label: 'billed operations a message, with its send', of: ({ ours }) => ours.billedEach, atMost: 4.2 },
     ],
   },
@@ -253,13 +255,7 @@ export const ROWS = {
     emulator: {},
     variants: { ours: fourReplicas },
     figures: [
-      {
-        label: 'off an equal share',
-        of: ({ ours }) => ours.deviation * 100,
-        unit: '%',
-        atMost: 15,
-        worst: true,
-      },
+      equalShare,
       {
         label: 'locked by one replica at most',
         of: ({ ours }) => ours.locked,
