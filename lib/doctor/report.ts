@@ -1,4 +1,4 @@
-import { isPass, type Question, type Result, type Status } from './result.js';
+import type { Question, Result, Status } from './result.js';
 
 const INDENT = ' '.repeat('inconclusive  '.length);
 
@@ -30,7 +30,7 @@ export function reportOf(results: Result[], packageVersion: string): Report {
   return {
     format: 1,
     versions: { package: packageVersion, node: process.versions.node },
-    passed: results.every(isPass),
+    passed: counts.fails + counts.inconclusive === 0,
     counts,
     results: results.map(({ id, entity, status, expected, seen, guarantee }) => ({
       id,

@@ -66,7 +66,3 @@ export function kindOf(error: unknown): string {
   const { name, code = sdkCodeOf(error) } = error as NodeJS.ErrnoException;
   return /^\w+$/.test(code ?? '') ? `${name} (${code})` : name;
 }
-
-export function isPass({ status }: Verdict): boolean {
-  return status !== 'fails' && status !== 'inconclusive';
-}

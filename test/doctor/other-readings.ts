@@ -69,12 +69,17 @@ const refusesAfterUpdate = (words: string) =>
     }),
   );
 
-/** The second in which a burst begins lasts until its credits are used up, however slow this machine is. */
+/**
+ * A burst begins late in one second, which ends after 900 operations. The next second lasts until its credits are used
+ * up, however slow this machine is.
+ */
 const charging = (kind: string): Partial<Reading> => ({
   options: { throttle: true, assume: { lockOperations: 'charged' } },
   alter({ namespace: { throttle } }) {
     let refusedAt: number | undefined;
+    let count = 0;
     wrap(throttle, 'admitLockOperation', (admit, operation, path) => {
+      if (operation === kind && ++count <= 900) throttle.reset();
       if (operation === kind && !refusedAt) throttle.refill = Infinity;
       try {
         admit(operation, path);

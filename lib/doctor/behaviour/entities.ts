@@ -84,7 +84,7 @@ export class TemporaryEntities {
   }
 
   /** Resolves when it is the caller's turn to use the entity. */
-  async acquire(role: EntityRole): Promise<{ name: string; release(): void }> {
+  async acquire(role: EntityRole): Promise<{ name: string; hasSessions: boolean; release: () => void }> {
     const spec: EntitySpec = ENTITIES[role];
     const entity = this.created.get(role) ?? {
       name: this.calls.run(() => this.create(role, spec)),
@@ -93,7 +93,11 @@ export class TemporaryEntities {
     this.created.set(role, entity);
     const name = await entity.name;
     await entity.turn.acquire();
-    return { name, release: () => entity.turn.release() };
+    return {
+      name,
+      hasSessions: spec.properties?.requiresSession ?? false,
+      release: () => entity.turn.release(),
+    };
   }
 
   /** Call this when every probe has ended. Resolves with the names of the entities that may still exist. */

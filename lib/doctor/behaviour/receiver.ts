@@ -13,12 +13,11 @@ export class ProbeReceiver<Opened extends Link = Link> {
 
   constructor(
     readonly link: Opened,
-    subject: string,
-    private readonly patienceMs: number,
+    private readonly probe: { id: string; patienceMs: number },
   ) {
     link.listen({
       onMessage: (message) => {
-        if (message.subject === subject) {
+        if (message.subject === probe.id) {
           this.arrived.push(message);
           return this.condition.changed();
         }
@@ -38,8 +37,8 @@ export class ProbeReceiver<Opened extends Link = Link> {
 
   /** Ends the probe as inconclusive if the messages do not come in time. */
   async take(count: number): Promise<ReceivedMessage[]> {
-    const messages = await this.takeUpTo(count, this.patienceMs);
-    if (messages.length < count) throw tooFewMessages(messages.length, count, this.patienceMs);
+    const messages = await this.takeUpTo(count, this.probe.patienceMs);
+    if (messages.length < count) throw tooFewMessages(messages.length, count, this.probe.patienceMs);
     return messages;
   }
 

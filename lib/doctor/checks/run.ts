@@ -6,14 +6,14 @@ import { checkSignIn, SIGN_IN } from './sign-in.js';
 import { checkTier, TIER } from './tier.js';
 import { checkClock, checkLatency, CLOCK, LATENCY } from './timing.js';
 
-export interface CheckOptions {
+interface CheckOptions {
   /** With this, the app's entities, rules and rights are checked too. */
   app?: App;
   /** When this aborts, the call rejects. */
   signal: AbortSignal;
 }
 
-export interface CheckOutcome {
+interface CheckOutcome {
   results: Result[];
   isSignedIn: boolean;
 }

@@ -2,13 +2,13 @@ import { BUSY_PAUSE_MS } from '../../../connection/retry.js';
 import { isBusy } from '../../../connection/translate-error.js';
 import type { ReceivedMessage } from '../../../message/message.js';
 import { differs, EarlyVerdict, inconclusive, ok, skipped, type Verdict } from '../../result.js';
-import { inPacedBatches } from '../bulk.js';
 import { numbers, type Probe, type ProbeContext } from '../context.js';
+import type { ProbeQueue } from '../queue.js';
 
 const CREDITS_PER_SECOND = 1_000;
-const RENEWALS = 1_500;
+/** A burst may fall into two of the broker's seconds, so it must be more than the credits of both. */
+const BURST = 2_100;
 const RENEWALS_AT_ONCE = 100;
-const SETTLEMENTS = 1_200;
 /** If fewer were served before the throttling began, something else had used up the credits. */
 const LEAST_SERVED = 100;
 
@@ -19,14 +19,14 @@ const renewals: Probe = {
   runsAlone: true,
   async run(context) {
     const queue = await queueWithCredits(context);
-    await context.send(queue, numbers(RENEWALS_AT_ONCE));
-    const [source, receiver] = [context.source(queue), await context.receiver(queue)];
+    await queue.send(numbers(RENEWALS_AT_ONCE));
+    const receiver = await queue.receiver();
     const messages = await receiver.take(RENEWALS_AT_ONCE);
-    await source.renewLock(messages[0]);
+    await queue.source.renewLock(messages[0]);
     const burst = await Burst.afterPause(context);
     const renewRepeatedly = async (message: ReceivedMessage): Promise<void> => {
-      for (let count = 0; count < RENEWALS / RENEWALS_AT_ONCE && !burst.wasThrottled; count++) {
-        await burst.record(source.renewLock(message));
+      for (let count = 0; count < BURST / RENEWALS_AT_ONCE && !burst.wasThrottled; count++) {
+        await burst.record(queue.source.renewLock(message));
       }
     };
     await Promise.all(messages.map(renewRepeatedly));
@@ -43,22 +43,25 @@ const settlements: Probe = {
   runsAlone: true,
   async run(context) {
     const queue = await queueWithCredits(context);
-    const receiver = await context.receiver(queue);
-    const messages: ReceivedMessage[] = [];
-    await inPacedBatches(context, SETTLEMENTS, async (batch) => {
-      await context.send(queue, batch);
-      messages.push(...(await receiver.take(batch.length)));
+    // One link cannot hold so many unsettled messages.
+    const receivers = [await queue.receiver(), await queue.receiver()];
+    const completions: (() => Promise<void>)[] = [];
+    await context.inBatches(BURST, async (batch) => {
+      await queue.send(batch);
+      const [receiver] = receivers.reverse();
+      for (const message of await receiver.take(batch.length))
+        completions.push(() => receiver.complete(message));
     });
     const burst = await Burst.afterPause(context);
-    await Promise.all(messages.map((message) => burst.record(receiver.complete(message))));
+    await Promise.all(completions.map((complete) => burst.record(complete())));
     return burst.verdict('settlements');
   },
 };
 
-function queueWithCredits(context: ProbeContext): Promise<string> {
+function queueWithCredits(context: ProbeContext): Promise<ProbeQueue> {
   if (context.entities.tier === 'Premium')
     throw new EarlyVerdict(skipped('The Premium tier has no credits.'));
-  return context.entity('bulk');
+  return context.queue('bulk');
 }
 
 /** More operations in one second than the namespace has credits for. Here, throttling is the answer that we look for. */
@@ -95,15 +98,26 @@ class Burst {
             `The namespace was throttled after ${servedAt.length} ${what}, so they seem to use credits.`,
           );
     }
-    const inSecondFrom = (start: number): number =>
-      servedAt.filter((time) => time >= start && time < start + 1_000).length;
-    const peak = Math.max(...servedAt.map(inSecondFrom));
+    const peak = surePeakOf(servedAt);
     return peak > CREDITS_PER_SECOND
-      ? ok(`${peak} ${what} were served within one second, and none was throttled.`)
+      ? ok(`At least ${peak} ${what} were served within one of the broker's seconds, and none was throttled.`)
       : skipped(
           `This machine and its network reached only ${peak} ${what} a second, which is too few to tell.`,
         );
   }
+}
+
+/** How many of these times fall into the broker's busiest second, wherever its seconds begin. */
+export function surePeakOf(times: number[]): number {
+  const peaks = numbers(1_000).map((offsetMs) => {
+    const counts = new Map<number, number>();
+    for (const time of times) {
+      const second = Math.floor((time + offsetMs) / 1_000);
+      counts.set(second, (counts.get(second) ?? 0) + 1);
+    }
+    return Math.max(...counts.values());
+  });
+  return Math.min(...peaks);
 }
 
 export const CREDIT_PROBES = [renewals, settlements];

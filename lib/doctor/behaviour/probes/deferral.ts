@@ -16,18 +16,17 @@ const bySequenceNumber: Probe = {
     'A deferred message can be fetched by its sequence number, and stays deferred when it is abandoned.',
   guarantee: 3,
   async run(context) {
-    const queue = await context.entity('plain');
-    await context.send(queue, [1]);
-    const [source, receiver] = [context.source(queue), await context.receiver(queue)];
+    const queue = await context.queue('plain', [1]);
+    const receiver = await queue.receiver();
     const message = await receiver.next();
     await receiver.link.settle(message, { kind: 'defer' });
 
-    const fetched = await source.receiveDeferred(message.sequenceNumber!);
+    const fetched = await queue.source.receiveDeferred(message.sequenceNumber!);
     if (!fetched) return fails('The deferred message was not found.');
-    await source.settleByToken(fetched, { kind: 'abandon' });
-    const again = await source.receiveDeferred(message.sequenceNumber!);
+    await queue.source.settleByToken(fetched, { kind: 'abandon' });
+    const again = await queue.source.receiveDeferred(message.sequenceNumber!);
     if (!again) return fails('After an abandon, the message was no longer deferred.');
-    await source.settleByToken(again, COMPLETE);
+    await queue.source.settleByToken(again, COMPLETE);
     return ok('It was fetched, abandoned, fetched again and completed.');
   },
 };
@@ -38,19 +37,18 @@ const inSession: Probe = {
     'A session goes on past its deferred messages. They keep their order and their added properties, and stay deferred until a holder completes them.',
   guarantee: 2,
   async run(context) {
-    const queue = await context.entity('sessions');
-    await context.send(queue, numbers(3), { sessionId: context.id });
-    const first = await context.session(queue);
+    const queue = await context.queue('sessions', numbers(3));
+    const first = await queue.session();
     for (const message of await first.take(2)) {
       await first.link.settle(message, { kind: 'defer', properties: { added: true } });
     }
     await first.link.close();
 
-    const second = await context.session(queue);
+    const second = await queue.session();
     const next = await second.next();
     if (decodeBody(next) !== 2) return fails('A deferred message was delivered again.');
     await second.complete(next);
-    const peeked = await context.peek(queue, ({ length }) => length === 2);
+    const peeked = await queue.peek(2);
     if (!isDeepStrictEqual(bodiesOf(peeked.filter(isDeferred)), numbers(2))) {
       return fails('A peek did not show both messages, in order and as deferred.');
     }
@@ -64,7 +62,7 @@ const inSession: Probe = {
     if (!abandoned || !unsettled) return fails('The next holder could not fetch a deferred message.');
     await second.link.settle(abandoned, { kind: 'abandon' });
     await second.link.close();
-    const third = await context.session(queue);
+    const third = await queue.session();
     for (const { sequenceNumber } of peeked) {
       const message = await third.link.receiveDeferred(sequenceNumber!);
       if (!message) return fails('A message that was fetched but not completed was no longer deferred.');
@@ -79,9 +77,8 @@ const deliveryCount: Probe = {
   expected: 'Deferring a message of a session counts as one delivery.',
   guarantee: 7,
   async run(context) {
-    const queue = await context.entity('sessions');
-    await context.send(queue, [1], { sessionId: context.id });
-    const session = await context.session(queue);
+    const queue = await context.queue('sessions', [1]);
+    const session = await queue.session();
     const message = await session.next();
     await session.link.settle(message, { kind: 'defer' });
     const fetched = await session.link.receiveDeferred(message.sequenceNumber!);
@@ -98,17 +95,16 @@ const nextSession: Probe = {
     'A session that has only deferred messages is not offered to a receiver that asks for the next session.',
   guarantee: 7,
   async run(context) {
-    const queue = await context.entity('nextSession');
-    await context.send(queue, [1], { sessionId: context.id });
-    const session = await context.session(queue);
+    const queue = await context.queue('nextSession', [1]);
+    const session = await queue.session();
     await session.link.settle(await session.next(), { kind: 'defer' });
     await session.link.close();
 
     const offerAnother = async (): Promise<void> => {
       await context.wait(OFFER_MS);
-      await context.send(queue, [2], { sessionId: 'another' });
+      await queue.send([2], { sessionId: 'another' });
     };
-    const [offered] = await Promise.all([context.source(queue).acceptNextSession(), offerAnother()]);
+    const [offered] = await Promise.all([queue.source.acceptNextSession(), offerAnother()]);
     if (!offered) return inconclusive('No session was offered, not even one with a waiting message.');
     return offered.sessionId !== 'another'
       ? fails(

@@ -31,9 +31,8 @@ async function expectCountToRise(
   role: EntityRole,
   settlement?: Settlement,
 ): Promise<Verdict> {
-  const queue = await context.entity(role);
-  await context.send(queue, [1]);
-  const receiver = await context.receiver(queue);
+  const queue = await context.queue(role, [1]);
+  const receiver = await queue.receiver();
   const first = await receiver.next();
   if (settlement) await receiver.link.settle(first, settlement);
   const second = await receiver.next();

@@ -4,6 +4,7 @@ import { isBusy, isTransient, mayPass, sdkCodeOf } from '../../../connection/tra
 import { ManagementApi } from '../../../topology/admin/management-api.js';
 import { differs, fails, kindOf, ok } from '../../result.js';
 import type { Probe, ProbeContext } from '../context.js';
+import type { ProbeQueue } from '../queue.js';
 
 const CHANGES: Partial<QueueProperties>[] = [
   { maxDeliveryCount: 7 },
@@ -18,8 +19,7 @@ export const duringUpdate: Probe = {
   expected: 'While a queue is updated, disabled and enabled again, no send is refused as "not allowed".',
   guarantee: 7,
   async run(context) {
-    const queue = await context.entity('updated');
-    const refusals = await refusalsDuringUpdates(context, queue);
+    const refusals = await refusalsDuringUpdates(context, await context.queue('updated'));
     const seen = `The sends met ${[...new Set(refusals.map(kindOf))].join(', ') || 'no refusal'}.`;
     const notAllowed = refusals.filter(
       (error) => error instanceof BrokerRefusedError && error.scope === 'request',
@@ -31,17 +31,18 @@ export const duringUpdate: Probe = {
   },
 };
 
-async function refusalsDuringUpdates(context: ProbeContext, queue: string): Promise<Error[]> {
+async function refusalsDuringUpdates(context: ProbeContext, queue: ProbeQueue): Promise<Error[]> {
+  const { name } = queue;
   const api = new ManagementApi(context.connection, context.stopped);
-  const properties = await api.call('read a queue', (options) => api.client.getQueue(queue, options));
+  const properties = await api.call('read a queue', (options) => api.client.getQueue(name, options));
   const update = (change: Partial<QueueProperties>): Promise<unknown> =>
     api.call('update a queue', (options) => api.client.updateQueue({ ...properties, ...change }, options));
-  const amqp = context.connection.providerFor(queue)();
+  const amqp = context.connection.providerFor(name)();
   // This is the SDK's sender, because our own would hide a passing refusal by trying again.
-  const sender = amqp.client.createSender(queue);
+  const sender = amqp.client.createSender(name);
   const send = (): Promise<void> =>
-    amqp.runOn(queue, 'Send', (abortSignal) => sender.sendMessages(context.message(1), { abortSignal }), {
-      link: queue,
+    amqp.runOn(name, 'Send', (abortSignal) => sender.sendMessages(queue.message(1), { abortSignal }), {
+      link: name,
     });
 
   const refusals: Error[] = [];

@@ -15,17 +15,12 @@ const messageRenewal: Probe = {
   expected: 'Renewals keep a message locked for longer than one lock lasts.',
   guarantee: 7,
   async run(context) {
-    const queue = await context.entity('shortLock');
-    await context.send(queue, [1]);
-    const [source, receiver] = [context.source(queue), await context.receiver(queue)];
+    const queue = await context.queue('shortLock', [1]);
+    const receiver = await queue.receiver();
     const lockedAt = performance.now();
     const message = await receiver.next();
-    return holdByRenewing(
-      context,
-      lockedAt,
-      () => source.renewLock(message),
-      () => receiver.complete(message),
-    );
+    const renew = (): Promise<Date> => queue.source.renewLock(message);
+    return holdByRenewing(context, lockedAt, renew, () => receiver.complete(message));
   },
 };
 
@@ -34,17 +29,12 @@ const sessionRenewal: Probe = {
   expected: 'Renewals keep a session and its message locked for longer than one lock lasts.',
   guarantee: 2,
   async run(context) {
-    const queue = await context.entity('shortLockSessions');
-    await context.send(queue, [1], { sessionId: context.id });
+    const queue = await context.queue('shortLockSessions', [1]);
     const lockedAt = performance.now();
-    const session = await context.session(queue);
+    const session = await queue.session();
     const message = await session.next();
-    return holdByRenewing(
-      context,
-      lockedAt,
-      () => session.link.renewLock(),
-      () => session.complete(message),
-    );
+    const renew = (): Promise<Date> => session.link.renewLock();
+    return holdByRenewing(context, lockedAt, renew, () => session.complete(message));
   },
 };
 
@@ -66,12 +56,10 @@ async function holdByRenewing(
     await complete();
   } catch (error) {
     if (!(error instanceof LockLostError)) throw error;
-    return performance.now() - lockedAt < SHORT_LOCK_MS
-      ? fails('The lock was lost although it was renewed in time.')
-      : {
-          ...inconclusive('This machine or its network was too slow to renew the lock in time.'),
-          isTemporary: true,
-        };
+    if (performance.now() - lockedAt < SHORT_LOCK_MS)
+      return fails('The lock was lost although it was renewed in time.');
+    const seen = 'This machine or its network was too slow to renew the lock in time.';
+    return { ...inconclusive(seen), isTemporary: true };
   }
   const gainedMs = Number(expiries.at(-1)) - Number(expiries[0]);
   return gainedMs > 0
@@ -85,15 +73,14 @@ const messageOfLostConnection: Probe = {
     "A message's lock outlives its connection, so another connection can renew it and complete the message.",
   guarantee: 7,
   async run(context) {
-    const queue = await context.entity('plain');
-    await context.send(queue, [1]);
-    const message = await (await context.receiver(queue)).next();
-    context.dropConnection(queue);
+    const queue = await context.queue('plain', [1]);
+    const message = await (await queue.receiver()).next();
+    queue.dropConnection();
     // The peek opens the new connection, because the SDK gives a renewal only 5 s.
-    await Promise.all([context.source(queue).probe(), context.wait(NOTICE_MS)]);
+    await Promise.all([queue.source.probe(), context.wait(NOTICE_MS)]);
     try {
-      await context.source(queue).renewLock(message);
-      await context.source(queue).settleByToken(message, COMPLETE);
+      await queue.source.renewLock(message);
+      await queue.source.settleByToken(message, COMPLETE);
       return ok('Another connection renewed the lock and completed the message.');
     } catch (error) {
       if (!(error instanceof LockLostError)) throw error;
@@ -108,12 +95,11 @@ const sessionOfLostConnection: Probe = {
     'The session of a killed process stays locked until its lock expires, which counts as a delivery.',
   guarantee: 7,
   async run(context) {
-    const queue = await context.entity('shortLockSessions');
-    await context.send(queue, [1], { sessionId: context.id });
-    const first = await (await context.session(queue)).next();
-    context.dropConnection(queue);
+    const queue = await context.queue('shortLockSessions', [1]);
+    const first = await (await queue.session()).next();
+    queue.dropConnection();
     const droppedAt = performance.now();
-    const session = await context.session(queue);
+    const session = await queue.session();
     const waited = ((performance.now() - droppedAt) / 1000).toFixed(1);
     const second = await session.next();
     await session.complete(second).catch(ignore);

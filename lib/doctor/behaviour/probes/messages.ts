@@ -7,7 +7,7 @@ import { valueSection } from '../../../message/amqp/sections.js';
 import { copyOf } from '../../../message/copy.js';
 import { bytesOf, decodeBody } from '../../../message/decode.js';
 import type { ReceivedMessage, WireMessage } from '../../../message/message.js';
-import { differs, fails, ok } from '../../result.js';
+import { differs, fails, ok, type Verdict } from '../../result.js';
 import type { Probe } from '../context.js';
 
 /** This leaves room for the header of a message. */
@@ -20,7 +20,7 @@ const encoding: Probe = {
   expected: 'A message arrives with its body, its fields and its properties as they were sent.',
   guarantee: 6,
   async run(context) {
-    const queue = await context.entity('plain');
+    const queue = await context.queue('plain');
     const body = { order: 'é☃', items: [1, null] };
     const fields = {
       messageId: 'id',
@@ -39,21 +39,21 @@ const encoding: Probe = {
       flag: false,
       date: new Date(86_400_000),
     };
-    await context.send(queue, [body], { ...fields, applicationProperties: properties });
-    const receiver = await context.receiver(queue);
-    const message = await receiver.next();
-    await receiver.complete(message);
+    await queue.send([body], { ...fields, applicationProperties: properties });
+    const message = await queue.consume();
 
     const changed = [
       ...(JSON.stringify(decodeBody(message)) === JSON.stringify(body) ? [] : ['body']),
       ...changedKeys(fields, message),
       ...changedKeys(properties, message.applicationProperties),
     ];
-    return changed.length === 0
-      ? ok('Nothing had changed.')
-      : fails(`These had changed: ${changed.join(', ')}.`);
+    return verdictOn(changed, 'Nothing had changed.');
   },
 };
+
+function verdictOn(changed: string[], seenIfNone: string): Verdict {
+  return changed.length === 0 ? ok(seenIfNone) : fails(`These had changed: ${changed.join(', ')}.`);
+}
 
 function changedKeys(sent: object, received: object = {}): string[] {
   return Object.entries(sent)
@@ -67,22 +67,19 @@ const sizeLimit: Probe = {
     'A message just under the size limit that the broker states arrives whole, and one over it is refused.',
   guarantee: 6,
   async run(context) {
-    const queue = await context.entity('plain');
-    const limit = (await context.sendLink(queue)).sizeLimit;
-    const receiver = await context.receiver(queue);
+    const queue = await context.queue('plain');
+    const limit = (await queue.sendLink()).sizeLimit;
     const body = randomBytes(limit - SIZE_MARGIN);
-    await context.send(queue, [body]);
-    const message = await receiver.next();
-    await receiver.complete(message);
+    await queue.send([body]);
+    const message = await queue.consume();
     if (!bytesOf(message)?.equals(body)) return fails(`A body of ${body.length} bytes had changed.`);
 
     try {
-      await context.send(queue, [Buffer.alloc(limit + SIZE_MARGIN)]);
+      await queue.send([Buffer.alloc(limit + SIZE_MARGIN)]);
     } catch (error) {
       if (!isAboutSize(error)) throw error;
       return ok(`The limit is ${limit} bytes, and it holds.`);
     }
-    await receiver.complete(await receiver.next());
     return differs(`The broker states a limit of ${limit} bytes, but took a larger message.`);
   },
 };
@@ -102,12 +99,12 @@ const copy: Probe = {
       long: types.wrap_long(2 ** 40),
       uuid: types.wrap_uuid(randomBytes(16)),
     };
-    const queue = await context.entity('plain');
-    const foreign = { ...context.message(null), encodedBody: VALUE_BODY, applicationProperties: properties };
-    await context.sendEncoded(queue, foreign as unknown as WireMessage);
-    const receiver = await context.receiver(queue, { forCopies: true });
+    const queue = await context.queue('plain');
+    const foreign = { ...queue.message(null), encodedBody: VALUE_BODY, applicationProperties: properties };
+    await queue.sendEncoded(foreign as unknown as WireMessage);
+    const receiver = await queue.receiver({ forCopies: true });
     const original = await receiver.next();
-    await context.sendEncoded(queue, copyOf(original, queue));
+    await queue.sendEncoded(copyOf(original, queue.name));
     const copied = await receiver.next();
     await receiver.complete(original, copied);
 
@@ -116,9 +113,7 @@ const copy: Probe = {
       typesOf(rawMessageOf(copied)?.properties),
     );
     if (!isStringValue(copied)) changed.push('body');
-    return changed.length === 0
-      ? ok('Every type was kept.')
-      : fails(`These had changed: ${changed.join(', ')}.`);
+    return verdictOn(changed, 'Every type was kept.');
   },
 };
 

@@ -19,12 +19,11 @@ const peekBeyond: Probe = {
     "On a partitioned queue with sessions, the transport's checks at start work, and a peek into a partition that does not exist is refused.",
   guarantee: 5,
   async run(context) {
-    const queue = await context.entity('partitionedSessions');
-    await context.send(queue, [1], { sessionId: context.id });
-    const source = context.source(queue);
+    const queue = await context.queue('partitionedSessions', [1]);
+    const { source } = queue;
     await source.probe();
     await (await acceptFreshSession(source, '')).close();
-    if (partitionOf(await (await context.session(queue)).next()) === 0) return NOT_PARTITIONED;
+    if (partitionOf(await (await queue.session()).next()) === 0) return NOT_PARTITIONED;
     try {
       // The transport's own peeks take a refusal and an empty answer alike.
       const { length } = await source.peek(Long.MAX_VALUE, 1);
@@ -41,24 +40,19 @@ const paging: Probe = {
   expected: 'Paging through the dead letters of a partitioned queue finds those of every partition.',
   guarantee: 1,
   async run(context) {
-    const queue = await context.entity('partitioned');
+    const queue = await context.queue('partitioned');
     // The turn on this queue keeps the other probe that uses many credits from running at the same time.
-    await context.entity('bulk');
+    await context.queue('bulk');
     // Messages without a key are spread over the partitions, but only if each is sent by itself.
-    await Promise.all(
-      numbers(DEAD_LETTERS).map((body) => context.send(queue, [body], { partitionKey: undefined })),
-    );
-    const receiver = await context.receiver(queue);
+    await Promise.all(numbers(DEAD_LETTERS).map((body) => queue.send([body], { partitionKey: undefined })));
+    const receiver = await queue.receiver();
     const messages = await receiver.take(DEAD_LETTERS);
     const partitions = new Set(messages.map(partitionOf));
     if (partitions.size === 1 && partitions.has(0)) return NOT_PARTITIONED;
     const settlement = { kind: 'dead-letter', reason: 'Probe', description: 'Probe' } as const;
     await Promise.all(messages.map((message) => receiver.link.settle(message, settlement)));
 
-    const found = await context.peek(
-      paced(context.source(queue, 'deadLetter'), context),
-      ({ length }) => length >= DEAD_LETTERS,
-    );
+    const found = await queue.through(paced(queue.deadLetters.source, context)).peek(DEAD_LETTERS);
     const { size } = new Set(bodiesOf(found));
     return okIf(
       size === DEAD_LETTERS && found.length === size,

@@ -14,7 +14,8 @@ const firstRule: Probe = {
     'A subscription that is created with its first rule has no rule $Default, which would let every message in.',
   guarantee: 7,
   async run(context) {
-    const planned = new PlannedEntity('subscription', await context.entity('topic'), 'first-rule');
+    const { name: topic } = await context.queue('topic');
+    const planned = new PlannedEntity('subscription', topic, 'first-rule');
     const admin = new Admin(context.connection, context.stopped);
     const rule = ruleFor('wanted');
     await admin.create(planned, {}, rule);
@@ -32,7 +33,7 @@ const verify: Probe = {
     "provision: 'verify' finds nothing wrong with the entities and rules that provision: 'create' has made.",
   guarantee: 5,
   async run(context) {
-    const topic = await context.entity('topic');
+    const { name: topic } = await context.queue('topic');
     const { connection, entities } = context;
     const endpoint = {
       use: 'receive' as const,

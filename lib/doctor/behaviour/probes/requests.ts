@@ -1,62 +1,50 @@
 import { ignore } from '../../../common/timers.js';
 import { encodeMessage } from '../../../message/encode.js';
-import { returnAddressOf, writeReply, type Reply } from '../../../message/reply.js';
-import { Request } from '../../../sending/request-reply/request.js';
-import { Requester } from '../../../sending/request-reply/requester.js';
-import { SenderFactory } from '../../../sending/sender-factory.js';
-import { fails, ok, type Verdict } from '../../result.js';
-import type { Probe, ProbeContext } from '../context.js';
+import { returnAddressOf, writeReply } from '../../../message/reply.js';
+import { request } from '../../../operations/request.js';
+import { EarlyVerdict, fails, ok } from '../../result.js';
+import type { Probe } from '../context.js';
+import type { ProbeQueue } from '../queue.js';
 
 const reply: Probe = {
   id: 'requests.reply',
   expected: "A request keeps its return address, and the reply reaches the caller's own session.",
   guarantee: 8,
   async run(context) {
-    const [queue, replyQueue] = [await context.entity('plain'), await context.entity('sessions')];
-    const connection = context.connect();
-    const senders = new SenderFactory(connection);
-    const sender = senders.create({ queue });
-    const requester = new Requester(
-      connection,
-      sender,
-      { name: replyQueue, provider: () => connection.providerFor(replyQueue) },
-      { whenConnected: () => undefined, onOutage: ignore, onRecovery: ignore },
-    );
-    // Closing fails the call, which would otherwise wait for its timeout after the run was stopped.
-    context.stopped.addEventListener('abort', () => void requester.close());
-    const request = new Request(sender, { subject: context.id, body: 'question' }, context.patienceMs);
-    const replied = new Promise<Reply>((resolve) => requester.request(request, resolve));
+    const [queue, replyQueue] = [await context.queue('plain'), await context.queue('sessions')];
+    const ended = new AbortController();
+    const caller = {
+      connection: context.connect(),
+      signal: AbortSignal.any([context.stopped, ended.signal]),
+    };
+    const values: string[] = [];
+    const question = { subject: context.id, body: 'question' };
+    const calling = request(caller, queue.name, question, {
+      replyQueue: replyQueue.name,
+      timeoutMs: context.patienceMs,
+      onValue: (json) => values.push(json),
+    });
     try {
-      const fault = await answer(context, queue, replyQueue);
-      if (fault) return fault;
-      const result = await replied;
-      if (result.kind === 'error') throw result.error;
-      return result.kind === 'value' && result.value === 'answer'
-        ? ok('The caller got its reply.')
-        : fails('The caller got something other than the reply.');
+      await Promise.all([calling, answer(queue, replyQueue)]);
     } finally {
-      await requester.close();
-      await senders.close();
+      // Without an answer, the call would wait for its timeout.
+      ended.abort();
+      await calling.catch(ignore);
     }
+    return values.join() === '"answer"'
+      ? ok('The caller got its reply.')
+      : fails('The caller got something other than the reply.');
   },
 };
 
-/** Does the server's part, and resolves with a verdict if that is not possible. */
-async function answer(
-  context: ProbeContext,
-  queue: string,
-  replyQueue: string,
-): Promise<Verdict | undefined> {
-  const receiver = await context.receiver(queue);
-  const message = await receiver.next();
-  await receiver.complete(message);
-  const address = returnAddressOf(message);
-  if (address?.queue !== replyQueue || !address.sessionId || !address.timeoutMs) {
-    return fails('The request arrived without its whole return address.');
+/** Does the server's part. */
+async function answer(queue: ProbeQueue, replyQueue: ProbeQueue): Promise<void> {
+  const address = returnAddressOf(await queue.consume());
+  if (address?.queue !== replyQueue.name || !address.sessionId || !address.timeoutMs) {
+    throw new EarlyVerdict(fails('The request arrived without its whole return address.'));
   }
-  const encoded = encodeMessage(writeReply(address, 0, { kind: 'value', value: 'answer', more: false }));
-  await context.sendEncoded(replyQueue, encoded);
-  return undefined;
+  const reply = writeReply(address, 0, { kind: 'value', value: 'answer', more: false });
+  await replyQueue.sendEncoded(encodeMessage(reply));
 }
 
 export const REQUEST_PROBES = [reply];

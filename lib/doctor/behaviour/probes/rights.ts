@@ -14,10 +14,9 @@ const listenOnly: Probe = {
   expected: 'The Listen right is enough to peek and to renew a lock.',
   guarantee: 4,
   async run(context) {
-    const queue = await context.entity('listenOnly');
-    await context.send(queue, [1]);
-    const source = (await connectWithKey(context, queue)).openSource({ entity: queue });
-    const receiver = await context.receiver(source);
+    const queue = await context.queue('listenOnly', [1]);
+    const source = (await connectWithKey(context, queue.name)).openSource({ entity: queue.name });
+    const receiver = await queue.through(source).receiver();
     const message = await receiver.next();
     const steps = { peek: () => source.probe(), renewal: () => source.renewLock(message) };
     const refused: string[] = [];
@@ -41,15 +40,10 @@ const passingThrough: Probe = {
   guarantee: 4,
   async run(context) {
     // The same key has Send on the output, and Listen on the input.
-    const [output, input] = [await context.entity('results'), await context.entity('listenOnly')];
-    await context.send(input, [1]);
-    const endpoint = new TransactionalEndpoint(
-      context,
-      input,
-      output,
-      await connectWithKey(context, input, output),
-    );
-    const receiver = await context.receiver(endpoint.source);
+    const [output, input] = [await context.queue('results'), await context.queue('listenOnly', [1])];
+    const connection = await connectWithKey(context, input.name, output.name);
+    const endpoint = new TransactionalEndpoint(connection, input, output);
+    const receiver = await endpoint.input.receiver();
     try {
       await endpoint.commit(receiver, await receiver.next(), ['result']);
     } catch (error) {
@@ -58,7 +52,7 @@ const passingThrough: Probe = {
         'The send was refused, so a transactional endpoint needs Send on its own queue or topic too.',
       );
     }
-    await context.peekAtLeast(output, 1);
+    await output.peekAtLeast(1);
     return ok('The transaction was committed with Listen on its input and Send on its output.');
   },
 };

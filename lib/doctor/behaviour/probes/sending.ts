@@ -3,7 +3,8 @@ import type Long from 'long';
 import { decodeBody } from '../../../message/decode.js';
 import { sizeOf } from '../../../message/limits.js';
 import { differs, fails, ok, okIf } from '../../result.js';
-import { bodiesOf, numbers, type Probe, type ProbeContext } from '../context.js';
+import { bodiesOf, numbers, type Probe } from '../context.js';
+import type { ProbeQueue } from '../queue.js';
 import { duringUpdate } from './during-update.js';
 
 const BATCH_SIZE = 50;
@@ -18,10 +19,10 @@ const batch: Probe = {
   expected: 'A batch arrives whole and in order, and each message keeps its own id.',
   guarantee: 2,
   async run(context) {
-    const queue = await context.entity('plain');
-    const sent = numbers(BATCH_SIZE).map((body) => context.message(body));
-    await context.sendEncoded(queue, ...sent);
-    const receiver = await context.receiver(queue);
+    const queue = await context.queue('plain');
+    const sent = numbers(BATCH_SIZE).map((body) => queue.message(body));
+    await queue.sendEncoded(...sent);
+    const receiver = await queue.receiver();
     const messages = await receiver.take(BATCH_SIZE);
     await receiver.complete(...messages);
     const inPlace = messages.filter(
@@ -39,12 +40,12 @@ const batchEnvelope: Probe = {
   expected: "The schedule and the time to live of a batch's first message do not affect the other messages.",
   guarantee: 8,
   async run(context) {
-    const queue = await context.entity('plain');
-    const scheduledEnqueueTimeUtc = new Date((await context.brokerTime(queue)) + LATER_MS);
+    const queue = await context.queue('plain');
+    const scheduledEnqueueTimeUtc = new Date((await queue.brokerTime()) + LATER_MS);
     const timeToLive = 2 * LATER_MS;
-    const first = context.message('first', { scheduledEnqueueTimeUtc, timeToLive });
-    await context.sendEncoded(queue, first, context.message('second'));
-    const second = (await context.peekAtLeast(queue, 2)).find((message) => decodeBody(message) === 'second');
+    const first = queue.message('first', { scheduledEnqueueTimeUtc, timeToLive });
+    await queue.sendEncoded(first, queue.message('second'));
+    const second = (await queue.peekAtLeast(2)).find((message) => decodeBody(message) === 'second');
     const taken = [
       second?.state === 'scheduled' && 'schedule',
       (second?.timeToLive ?? Infinity) < DAY_MS && 'time to live',
@@ -61,13 +62,13 @@ const duplicates: Probe = {
   expected: 'Duplicate detection accepts and drops a second message with the same id, scheduled or not.',
   guarantee: 3,
   async run(context) {
-    const queue = await context.entity('duplicates');
-    const scheduledEnqueueTimeUtc = new Date((await context.brokerTime(queue)) + LATER_MS);
+    const queue = await context.queue('duplicates');
+    const scheduledEnqueueTimeUtc = new Date((await queue.brokerTime()) + LATER_MS);
     for (const body of ['first', 'repeat']) {
-      await context.send(queue, [body], { messageId: context.id });
-      await context.send(queue, [body], { messageId: `${context.id}.scheduled`, scheduledEnqueueTimeUtc });
+      await queue.send([body], { messageId: context.id });
+      await queue.send([body], { messageId: `${context.id}.scheduled`, scheduledEnqueueTimeUtc });
     }
-    const bodies = bodiesOf(await context.peekAtLeast(queue, 2));
+    const bodies = bodiesOf(await queue.peekAtLeast(2));
     return okIf(
       isDeepStrictEqual(bodies, ['first', 'first']),
       `Two ids were each sent twice, and the queue held ${bodies.length} messages.`,
@@ -80,13 +81,11 @@ const schedule: Probe = {
   expected: 'A scheduled message arrives when its time has come, and not before.',
   guarantee: 3,
   async run(context) {
-    const queue = await context.entity('plain');
-    const now = await context.brokerTime(queue);
-    await scheduleOne(context, queue, 'later', now + LATER_MS);
-    await scheduleOne(context, queue, 'soon', now + SOON_MS);
-    const receiver = await context.receiver(queue);
-    const message = await receiver.next();
-    await receiver.complete(message);
+    const queue = await context.queue('plain');
+    const now = await queue.brokerTime();
+    await scheduleOne(queue, 'later', now + LATER_MS);
+    await scheduleOne(queue, 'soon', now + SOON_MS);
+    const message = await queue.consume();
     return decodeBody(message) === 'soon'
       ? ok('The message that was due arrived, and the other one waited.')
       : fails('A message arrived minutes before its time.');
@@ -98,13 +97,12 @@ const cancel: Probe = {
   expected: 'Cancelling a scheduled message removes it, and no other.',
   guarantee: 3,
   async run(context) {
-    const queue = await context.entity('plain');
-    const dueAt = (await context.brokerTime(queue)) + LATER_MS;
-    await scheduleOne(context, queue, 'kept', dueAt);
-    await (
-      await context.sendLink(queue)
-    ).cancelScheduled(await scheduleOne(context, queue, 'cancelled', dueAt));
-    const bodies = bodiesOf(await context.peek(queue, ({ length }) => length === 1));
+    const queue = await context.queue('plain');
+    const dueAt = (await queue.brokerTime()) + LATER_MS;
+    await scheduleOne(queue, 'kept', dueAt);
+    const cancelled = await scheduleOne(queue, 'cancelled', dueAt);
+    await (await queue.sendLink()).cancelScheduled(cancelled);
+    const bodies = bodiesOf(await queue.peek(1));
     if (bodies.includes('cancelled')) return fails('The cancelled message was still there.');
     return bodies.includes('kept')
       ? ok('Only the other message was left.')
@@ -112,9 +110,9 @@ const cancel: Probe = {
   },
 };
 
-async function scheduleOne(context: ProbeContext, queue: string, body: string, at: number): Promise<Long[]> {
-  const message = context.message(body);
-  return (await context.sendLink(queue)).schedule([message], new Date(at), sizeOf(message));
+async function scheduleOne(queue: ProbeQueue, body: string, at: number): Promise<Long[]> {
+  const message = queue.message(body);
+  return (await queue.sendLink()).schedule([message], new Date(at), sizeOf(message));
 }
 
 export const SENDING_PROBES = [batch, batchEnvelope, duplicates, schedule, cancel, duringUpdate];

@@ -11,15 +11,15 @@ const oneHolder: Probe = {
   expected: 'While one receiver holds a session, no other can accept it.',
   guarantee: 2,
   async run(context) {
-    const queue = await context.entity('sessions');
-    const { link } = await context.session(queue);
-    const rival = context.connect().openSource({ entity: queue });
-    const refusal = await rival.acceptSession(context.id).catch((error: unknown) => error);
+    const queue = await context.queue('sessions');
+    const { link } = await queue.session();
+    const rival = queue.through(context.connect().openSource({ entity: queue.name }));
+    const refusal = await rival.source.acceptSession(context.id).catch((error: unknown) => error);
     if (!(refusal instanceof Error)) return fails('A second receiver got the same session.');
     if (!(refusal instanceof SessionLockedError)) throw refusal;
     // The SDK calls any refusal "locked" if the reason has not arrived, so we check that the lock was the cause.
     await link.close();
-    await context.session(rival);
+    await rival.session();
     return ok('A second receiver was refused until the first had closed the session.');
   },
 };
@@ -30,14 +30,13 @@ const order: Probe = {
     'After an abandon and a new accept, the messages come in their old order, and only the abandoned one has a delivery counted.',
   guarantee: 2,
   async run(context) {
-    const queue = await context.entity('sessions');
-    await context.send(queue, numbers(4), { sessionId: context.id });
-    const first = await context.session(queue);
+    const queue = await context.queue('sessions', numbers(4));
+    const first = await queue.session();
     const [head] = await first.take(3);
     await first.link.settle(head, { kind: 'abandon' });
     await first.link.close();
 
-    const messages = await (await context.session(queue)).take(4);
+    const messages = await (await queue.session()).take(4);
     const [bodies, counts] = [bodiesOf(messages), messages.map(({ deliveryCount = 0 }) => deliveryCount)];
     return okIf(
       isDeepStrictEqual(bodies, numbers(4)) && isDeepStrictEqual(counts, [1, 0, 0, 0]),
@@ -51,13 +50,13 @@ const state: Probe = {
   expected: 'An empty session can be accepted, its state outlives its holder, and the state can be cleared.',
   guarantee: 2,
   async run(context) {
-    const queue = await context.entity('sessions');
+    const queue = await context.queue('sessions');
     const value = { step: 'é☃' };
-    const first = await context.session(queue);
+    const first = await queue.session();
     await first.link.setState(value);
     await first.link.close();
 
-    const { link } = await context.session(queue);
+    const { link } = await queue.session();
     if (!isDeepStrictEqual(await link.getState(), value))
       return fails('The next holder did not get the state.');
     await link.setState(null);
@@ -72,11 +71,10 @@ const peek: Probe = {
   expected: 'The messages of a session can be peeked without its lock, even while a receiver holds it.',
   guarantee: 5,
   async run(context) {
-    const queue = await context.entity('sessions');
-    await context.send(queue, numbers(2), { sessionId: context.id });
-    await (await context.session(queue)).next();
-    const outsider = context.connect().openSource({ entity: queue });
-    const { length } = await context.peek(outsider, (messages) => messages.length === 2);
+    const queue = await context.queue('sessions', numbers(2));
+    await (await queue.session()).next();
+    const outsider = queue.through(context.connect().openSource({ entity: queue.name }));
+    const { length } = await outsider.peek(2);
     return okIf(length === 2, `Another connection saw ${length} of 2 messages.`);
   },
 };
@@ -86,20 +84,20 @@ const listing: Probe = {
   expected: 'The list of sessions has those with messages, and those that have only state.',
   guarantee: 5,
   async run(context) {
-    const queue = await context.entity('sessions');
-    const amqp = context.connection.providerFor(queue)();
+    const queue = await context.queue('sessions');
+    const amqp = context.connection.providerFor(queue.name)();
     // The cast is for SDK 7.9.5, which lacks the method.
     const client = amqp.client as { listMessageSessions?(queue: string): AsyncIterable<string> };
     if (!client.listMessageSessions) return skipped('Listing sessions needs @azure/service-bus 7.10.');
     const withMessage = `${context.id}.message`;
-    await context.send(queue, [1], { sessionId: withMessage });
-    const { link } = await context.session(queue);
+    await queue.send([1], { sessionId: withMessage });
+    const { link } = await queue.session();
     await link.setState(1);
     await link.close();
 
     const listed = new Set<string>();
-    await amqp.runOn(queue, 'Listen', async () => {
-      for await (const id of client.listMessageSessions!(queue)) listed.add(id);
+    await amqp.runOn(queue.name, 'Listen', async () => {
+      for await (const id of client.listMessageSessions!(queue.name)) listed.add(id);
     });
     if (!listed.has(withMessage)) return fails('A session with a message was not listed.');
     return listed.has(context.id)
@@ -113,14 +111,13 @@ const expiry: Probe = {
   expected: 'When one message of a session expires, all of its messages expire.',
   guarantee: 7,
   async run(context) {
-    const queue = await context.entity('sessions');
-    await context.send(queue, ['lasting'], { sessionId: context.id });
-    await context.send(queue, ['brief'], { sessionId: context.id, timeToLive: TIME_TO_LIVE_MS });
+    const queue = await context.queue('sessions', ['lasting']);
+    await queue.send(['brief'], { timeToLive: TIME_TO_LIVE_MS });
     await context.wait(TIME_TO_LIVE_MS + EXPIRY_WAIT_MS);
-    const { length } = await (await context.session(queue)).takeUpTo(2, EXPIRY_WAIT_MS);
+    const { length } = await (await queue.session()).takeUpTo(2, EXPIRY_WAIT_MS);
     // Requests in a session get no time to live, which is safe either way.
     if (length > 0) return differs(`${length} of 2 messages were still delivered.`);
-    await context.peekAtLeast(context.source(queue, 'deadLetter'), 2);
+    await queue.deadLetters.peekAtLeast(2);
     return ok('Both messages became dead letters.');
   },
 };

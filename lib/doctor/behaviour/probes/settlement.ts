@@ -7,7 +7,6 @@ import { decodeBody } from '../../../message/decode.js';
 import { Property } from '../../../message/message.js';
 import { abandonAfter } from '../../../processing/settling/failure-record.js';
 import { differs, fails, ok, okIf } from '../../result.js';
-import { inPacedBatches } from '../bulk.js';
 import { bodiesOf, numbers, type Probe } from '../context.js';
 
 const LONGEST_CAUSE = 4_096;
@@ -21,9 +20,9 @@ const lastError: Probe = {
   expected: `An abandon stores the property ${Property.lastError}, and keeps the message's own properties.`,
   guarantee: 1,
   async run(context) {
-    const queue = await context.entity('plain');
-    await context.send(queue, [1], { applicationProperties: { own: 'kept' } });
-    const receiver = await context.receiver(queue);
+    const queue = await context.queue('plain');
+    await queue.send([1], { applicationProperties: { own: 'kept' } });
+    const receiver = await queue.receiver();
     const first = await receiver.next();
     await receiver.link.settle(first, abandonAfter(first, new RangeError('é☃')));
     const second = await receiver.next();
@@ -42,12 +41,11 @@ const deadLetter: Probe = {
     'A dead letter keeps its reason, a description of 4,096 characters, and the properties that were added.',
   guarantee: 1,
   async run(context) {
-    const queue = await context.entity('plain');
-    await context.send(queue, [1]);
-    const receiver = await context.receiver(queue);
+    const queue = await context.queue('plain', [1]);
+    const receiver = await queue.receiver();
     const cause = { reason: 'Probe', description: 'é'.repeat(LONGEST_CAUSE), properties: { added: 1 } };
     await receiver.link.settle(await receiver.next(), { kind: 'dead-letter', ...cause });
-    const [letter] = await context.peekAtLeast(context.source(queue, 'deadLetter'), 1);
+    const [letter] = await queue.deadLetters.peekAtLeast(1);
     const lost = [
       letter.deadLetterReason !== cause.reason && 'reason',
       letter.deadLetterErrorDescription !== cause.description && 'description',
@@ -71,16 +69,15 @@ const mixed: Probe = {
       [COMPLETE, 'gone'],
       [{ kind: 'defer' }, 'deferred'],
     ];
-    const queue = await context.entity('plain');
-    await context.send(queue, numbers(outcomes.length));
-    const receiver = await context.receiver(queue);
+    const queue = await context.queue('plain', numbers(outcomes.length));
+    const receiver = await queue.receiver();
     const messages = await receiver.take(outcomes.length);
     await Promise.all(
       messages.map((message) => receiver.link.settle(message, outcomes[decodeBody(message) as number][0])),
     );
 
-    const remaining = await context.peek(queue, ({ length }) => length === 3);
-    const letters = await context.peek(context.source(queue, 'deadLetter'), ({ length }) => length === 1);
+    const remaining = await queue.peek(3);
+    const letters = await queue.deadLetters.peek(1);
     const stateOf = (body: number): string =>
       bodiesOf(letters).includes(body)
         ? 'dead letter'
@@ -96,21 +93,20 @@ const linkReplacement: Probe = {
   expected: 'A message can be completed after 1,024 later ones, when a new link has taken over from its own.',
   guarantee: 3,
   async run(context) {
-    const queue = await context.entity('bulk');
-    await context.send(queue, ['held']);
-    const first = await context.receiver(queue);
+    const queue = await context.queue('bulk', ['held']);
+    const first = await queue.receiver();
     const held = await first.next();
     const bodies: unknown[] = [];
-    await inPacedBatches(context, MESSAGES_PER_LINK, async (batch) => {
-      await context.send(queue, batch);
+    await context.inBatches(MESSAGES_PER_LINK, async (batch) => {
+      await queue.send(batch);
       const messages = await first.take(batch.length);
       bodies.push(...bodiesOf(messages));
-      await Promise.all([first.complete(...messages), context.source(queue).renewLock(held)]);
+      await Promise.all([first.complete(...messages), queue.source.renewLock(held)]);
     });
 
-    const second = await context.receiver(queue);
+    const second = await queue.receiver();
     await first.link.drain();
-    await context.send(queue, ['last']);
+    await queue.send(['last']);
     const last = await second.next();
     await second.complete(last);
     const refusal = await first.complete(held).catch((error: unknown) => error);
@@ -127,9 +123,8 @@ const releaseBeforeClose: Probe = {
   expected: 'A release takes effect even if its link closes before the broker has answered.',
   guarantee: 7,
   async run(context) {
-    const queue = await context.entity('plain');
-    await context.send(queue, numbers(RELEASED_MESSAGES));
-    const hasty = await context.receiver(queue);
+    const queue = await context.queue('plain', numbers(RELEASED_MESSAGES));
+    const hasty = await queue.receiver();
     for (const message of await hasty.take(RELEASED_MESSAGES))
       hasty.link.settle(message, RELEASE).catch(ignore);
     // Settlements leave in the next turn of the event loop.
@@ -137,8 +132,8 @@ const releaseBeforeClose: Probe = {
     await hasty.link.close();
 
     // A later message proves that the new link works, so that missing ones are not mistaken for a slow network.
-    await context.send(queue, ['later']);
-    const receiver = await context.receiver(queue);
+    await queue.send(['later']);
+    const receiver = await queue.receiver();
     const messages = await receiver.takeUpTo(RELEASED_MESSAGES + 1, STRAGGLER_MS);
     while (!bodiesOf(messages).includes('later')) messages.push(await receiver.next());
     messages.push(...(await receiver.takeUpTo(RELEASED_MESSAGES + 1 - messages.length, STRAGGLER_MS)));
