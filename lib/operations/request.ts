@@ -1,4 +1,3 @@
-import { ignore } from '../common/timers.js';
 import type { OutgoingMessage } from '../message/message.js';
 import type { Reply } from '../message/reply.js';
 import { Request } from '../sending/request-reply/request.js';
@@ -26,12 +25,10 @@ export function request(
   const { connection, signal } = context;
   const { replyQueue: name = `${entity}.replies`, timeoutMs } = options;
   return withSender(context, entity, async (sender) => {
-    const requester = new Requester(
-      connection,
-      sender,
-      { name, provider: () => connection.providerFor(name) },
-      { whenConnected: () => undefined, onOutage: ignore, onRecovery: ignore },
-    );
+    const requester = new Requester(connection, sender, {
+      name,
+      provider: () => connection.providerFor(name),
+    });
     const ended = new AbortController();
     try {
       signal.throwIfAborted();

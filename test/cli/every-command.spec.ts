@@ -129,6 +129,21 @@ describe('every command', () => {
     expect(await json('peek other')).toMatchObject([{ pattern: nasty, body: nasty }]);
   });
 
+  it('does not show its result as progress too', async () => {
+    await send('other', [{ body: 1 }, { body: 2 }]);
+    const progress = jest.spyOn(Terminal.prototype, 'progress');
+    const { out } = await cli('purge other --yes');
+    const shown = progress.mock.calls.flat();
+    progress.mockRestore();
+    expect([shown.at(-1), out]).toEqual(['1 of 2 messages removed', '2 of 2 messages purged.\n']);
+  });
+
+  it('hides a key in what the app of a replay or a topology prints', () => {
+    const stderr = new Output();
+    new Terminal({ stderr } as never).relay(`Connecting to ${bus.connectionString}`);
+    expect(stderr.text).toContain('SharedAccessKey=[hidden]');
+  });
+
   it('shows progress only once the work has taken a while, and clears it before a result', () => {
     let now = 0;
     const clock = jest.spyOn(performance, 'now').mockImplementation(() => now);

@@ -4,7 +4,7 @@ import { TOKEN_REFUSED, call, type Result } from './api.js';
 import { Shell } from './components/shell.js';
 import { Empty, Failure, Loading } from './components/states.js';
 import { handleShortcut } from './keyboard.js';
-import { NamespaceContext, type Namespace } from './namespace.js';
+import { NamespaceContext } from './namespace.js';
 import { useRoute, type Route } from './router.js';
 import { findToken, takeToken } from './token.js';
 import { ChangeCount, useCall, usePolling } from './use-call.js';
@@ -30,23 +30,14 @@ function Console({ about }: { about: Result<'about'> }): VNode {
   const route = useRoute();
   const [changes, setChanges] = useState(0);
   const [dialog, showDialog] = useState<VNode | undefined>(undefined);
-  const [latest, setLatest] = useState<Pick<Namespace, 'counts' | 'countsError'>>({});
-
-  const refresh = async (signal: AbortSignal): Promise<number> => {
-    try {
-      const counts = await call('overview', {}, { signal });
-      setLatest({ counts });
-      return counts.refreshMs;
-    } catch (error) {
-      if (!signal.aborted) setLatest(({ counts }) => ({ counts, countsError: (error as Error).message }));
-      return RETRY_MS;
-    }
-  };
-  usePolling(refresh, true, changes);
-
+  const { data: counts, error: countsError } = usePolling(
+    (signal) => call('overview', {}, { signal }),
+    (latest) => latest?.refreshMs ?? RETRY_MS,
+    { restart: changes },
+  );
   const changed = (): void => setChanges((count) => count + 1);
   return (
-    <NamespaceContext.Provider value={{ ...about, ...latest, showDialog, changed }}>
+    <NamespaceContext.Provider value={{ ...about, counts, countsError, showDialog, changed }}>
       <ChangeCount.Provider value={changes}>
         <Shell route={route}>{viewOf(route)}</Shell>
       </ChangeCount.Provider>

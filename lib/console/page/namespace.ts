@@ -21,12 +21,6 @@ export function useNamespace(): Namespace {
   return useContext(NamespaceContext);
 }
 
-/** Splits the path of a subscription. For a queue or topic, `subscription` is undefined. */
-export function partsOf(path: string): { entity: string; subscription?: string } {
-  const [, entity = path, subscription] = /^(.*)\/subscriptions\/(.*)$/i.exec(path) ?? [];
-  return { entity, subscription };
-}
-
 export function deadLettersIn({ deadLetters = 0, transferDeadLetters = 0 }: Entity): number {
   return deadLetters + transferDeadLetters;
 }

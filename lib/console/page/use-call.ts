@@ -59,12 +59,19 @@ export function useCall<Name extends CallName>(
   };
 }
 
-/** Repeats `ask`, which resolves with the pause before the next time. A hidden tab asks for nothing. */
-export function usePolling(
-  ask: (signal: AbortSignal) => Promise<number>,
-  isOn = true,
-  restart?: unknown,
-): void {
+interface Polled<Data> {
+  /** The latest answer. It stays when a later call fails. */
+  data?: Data;
+  error?: string;
+}
+
+/** Repeats `ask`, with a pause that may depend on its answer. A hidden tab asks for nothing. */
+export function usePolling<Data>(
+  ask: (signal: AbortSignal) => Promise<Data>,
+  pauseMsAfter: (data?: Data) => number,
+  { isOn = true, restart = 0 },
+): Polled<Data> {
+  const [state, setState] = useState<Polled<Data>>({});
   useEffect(() => {
     const ended = new AbortController();
     const { signal } = ended;
@@ -72,8 +79,13 @@ export function usePolling(
     const poll = async (): Promise<void> => {
       if (document.hidden)
         return document.addEventListener('visibilitychange', () => void poll(), { once: true, signal });
-      const pauseMs = await ask(signal);
-      if (!signal.aborted) timer = window.setTimeout(() => void poll(), pauseMs);
+      const latest: Polled<Data> = await ask(signal).then(
+        (data) => ({ data }),
+        (error: Error) => ({ error: error.message }),
+      );
+      if (signal.aborted) return;
+      setState(({ data }) => ({ data, ...latest }));
+      timer = window.setTimeout(() => void poll(), pauseMsAfter(latest.data));
     };
     if (isOn) void poll();
     return () => {
@@ -81,26 +93,33 @@ export function usePolling(
       clearTimeout(timer);
     };
   }, [isOn, restart]);
+  return state;
 }
 
-export interface Action {
+interface Action {
   isBusy: boolean;
   error?: string;
-  run: (work: () => Promise<unknown>) => void;
+  /** The signal aborts on `stop`, and when the component goes. */
+  run: (work: (signal: AbortSignal) => Promise<unknown>) => void;
+  stop: () => void;
 }
 
 /** The state of something that a button starts. */
 export function useAction(): Action {
-  const [state, setState] = useState<Omit<Action, 'run'>>({ isBusy: false });
+  const [state, setState] = useState<Pick<Action, 'isBusy' | 'error'>>({ isBusy: false });
+  const running = useRef<AbortController | undefined>(undefined);
+  const stop = (): void => running.current?.abort();
+  useEffect(() => stop, []);
   return {
     ...state,
+    stop,
     run(work) {
       if (state.isBusy) return;
       setState({ isBusy: true });
-      work().then(
+      const { signal } = (running.current = new AbortController());
+      work(signal).then(
         () => setState({ isBusy: false }),
-        (error: Error) =>
-          setState({ isBusy: false, error: error.name === 'AbortError' ? undefined : error.message }),
+        (error: Error) => setState({ isBusy: false, error: signal.aborted ? undefined : error.message }),
       );
     },
   };

@@ -1,6 +1,7 @@
 import type { ComponentChildren, VNode } from 'preact';
 import { useEffect, useState } from 'preact/hooks';
 import type { Preview } from '../../api/changing.js';
+import type { AnswerLine } from '../../call.js';
 import { call, type Result } from '../api.js';
 import { Dialog } from '../components/dialog.js';
 import { Failure, Loading, Note } from '../components/states.js';
@@ -8,12 +9,13 @@ import { counted, number, visible } from '../format.js';
 import { useNamespace } from '../namespace.js';
 import type { Reading } from '../use-call.js';
 
+/** The words are such as `Resubmit`, `resubmitted` and `dead letter`. */
+type Change = { verb: string; done: string; noun: string; isDestructive?: boolean };
+
 interface ChangeDialogProps {
   title: string;
   preview: Reading<Preview>;
-  /** Such as `Resubmit`, `resubmitted` and `dead letter`. */
-  words: { verb: string; done: string; noun: string };
-  isDestructive?: boolean;
+  change: Change;
   /** What the user can still choose. */
   form?: ComponentChildren;
   /** What the preview has found. */
@@ -21,14 +23,7 @@ interface ChangeDialogProps {
 }
 
 /** Takes a change from its preview, through its progress, to its outcome. */
-export function ChangeDialog({
-  title,
-  preview,
-  words,
-  isDestructive,
-  form,
-  children,
-}: ChangeDialogProps): VNode {
+export function ChangeDialog({ title, preview, change, form, children }: ChangeDialogProps): VNode {
   const { showDialog, changed } = useNamespace();
   const [run, setRun] = useState<{ done: number; isStopping?: boolean } | undefined>(undefined);
   const [outcome, setOutcome] = useState<Result<'apply'> | Error | undefined>(undefined);
@@ -44,13 +39,9 @@ export function ChangeDialog({
 
   const start = (): void => {
     setRun({ done: 0 });
-    call(
-      'apply',
-      { plan },
-      {
-        onLine: ({ progress }) => progress?.total && setRun((old) => ({ ...old, done: progress.done })),
-      },
-    ).then(setOutcome, setOutcome);
+    const onLine = ({ progress }: AnswerLine): unknown =>
+      progress?.total && setRun((old) => ({ ...old, done: progress.done }));
+    call('apply', { plan }, { onLine }).then(setOutcome, setOutcome);
   };
   const stop = (): void => {
     setRun((old) => ({ ...old!, isStopping: true }));
@@ -67,14 +58,14 @@ export function ChangeDialog({
       <button onClick={isRunning ? stop : close}>{isRunning ? 'Stop' : outcome ? 'Close' : 'Cancel'}</button>
       {!run && (
         <button
-          class={isDestructive ? 'danger solid' : 'primary'}
+          class={change.isDestructive ? 'danger solid' : 'primary'}
           disabled={preview.status !== 'done' || total === refused}
           onClick={(event) => {
             (event.currentTarget.previousElementSibling as HTMLElement).focus();
             start();
           }}
         >
-          {words.verb} {preview.data && counted(total - refused, words.noun)}
+          {change.verb} {preview.data && counted(total - refused, change.noun)}
         </button>
       )}
     </>
@@ -82,12 +73,12 @@ export function ChangeDialog({
   return (
     <Dialog title={title} buttons={buttons} onEscape={isRunning ? stop : close}>
       {!run && form}
-      {!run && <PreviewState preview={preview} noun={words.noun} children={children} />}
+      {!run && <PreviewState preview={preview} change={change} children={children} />}
       {isRunning && (
         <div class="stack" role="status">
           <progress max={total} value={run.done || undefined} aria-label="Progress" />
           <p>
-            {number(run.done)} of {counted(total, words.noun)} {words.done}.{' '}
+            {number(run.done)} of {counted(total, change.noun)} {change.done}.{' '}
             <span class="muted">
               {run.isStopping
                 ? 'Finishing those that are under way…'
@@ -99,7 +90,7 @@ export function ChangeDialog({
       {outcome instanceof Error ? (
         <Failure error={outcome.message} />
       ) : (
-        outcome && <Outcome {...outcome} words={words} />
+        outcome && <Outcome outcome={outcome} change={change} />
       )}
     </Dialog>
   );
@@ -107,9 +98,9 @@ export function ChangeDialog({
 
 function PreviewState({
   preview,
-  noun,
+  change: { noun },
   children,
-}: Pick<ChangeDialogProps, 'preview' | 'children'> & { noun: string }): VNode | null {
+}: Omit<ChangeDialogProps, 'title'>): VNode | null {
   const { data, error, progress, status } = preview;
   if (status === 'idle') return null;
   if (error) return <Failure error={error} retry={preview.reload} />;
@@ -146,21 +137,15 @@ function PreviewState({
   );
 }
 
-function Outcome({
-  done,
-  total,
-  wasStopped,
-  error,
-  notices,
-  words,
-}: Result<'apply'> & Pick<ChangeDialogProps, 'words'>): VNode {
+function Outcome({ outcome, change }: { outcome: Result<'apply'>; change: Change }): VNode {
+  const { done, total, wasStopped, error, notices } = outcome;
   const isUnexplained = done < total && !wasStopped && !error && notices.length === 0;
   return (
     <div class="stack" role="status">
       <Note tone={done === total ? 'green' : 'amber'}>
         <strong>
           {wasStopped && 'Stopped. '}
-          {number(done)} of {counted(total, words.noun)} {words.done}.
+          {number(done)} of {counted(total, change.noun)} {change.done}.
         </strong>
         {isUnexplained && (
           <p>The others could not be reached: another receiver holds them, or has taken them.</p>

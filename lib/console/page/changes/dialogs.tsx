@@ -2,7 +2,7 @@ import type { ComponentChildren, VNode } from 'preact';
 import type { MessageRow } from '../../api/rows.js';
 import { call } from '../api.js';
 import { Dialog } from '../components/dialog.js';
-import { EntityName, WriteButton, fullTime } from '../components/parts.js';
+import { DialogButton, EntityName, fullTime } from '../components/parts.js';
 import { Failure, Note } from '../components/states.js';
 import { counted } from '../format.js';
 import { useNamespace } from '../namespace.js';
@@ -10,15 +10,12 @@ import { useAction, useCall } from '../use-call.js';
 import { ChangeDialog } from './change-dialog.js';
 import type { DeadLetters } from './resubmit-dialog.js';
 
+const DELETE = { verb: 'Delete', done: 'deleted', isDestructive: true };
+
 export function PurgeDialog({ selection }: { selection: DeadLetters }): VNode {
-  const words = { verb: 'Delete', done: 'deleted', noun: 'dead letter' };
+  const preview = useCall('previewPurge', selection);
   return (
-    <ChangeDialog
-      title="Purge dead letters"
-      isDestructive
-      words={words}
-      preview={useCall('previewPurge', selection)}
-    >
+    <ChangeDialog title="Purge dead letters" change={{ ...DELETE, noun: 'dead letter' }} preview={preview}>
       {({ total }) => (
         <Note tone="amber">
           This deletes <strong>{counted(total, 'dead letter')}</strong> of{' '}
@@ -31,14 +28,9 @@ export function PurgeDialog({ selection }: { selection: DeadLetters }): VNode {
 }
 
 export function PurgeActiveDialog({ entity }: { entity: string }): VNode {
-  const words = { verb: 'Delete', done: 'deleted', noun: 'message' };
+  const preview = useCall('previewPurgeActive', { entity });
   return (
-    <ChangeDialog
-      title="Purge active messages"
-      isDestructive
-      words={words}
-      preview={useCall('previewPurgeActive', { entity })}
-    >
+    <ChangeDialog title="Purge active messages" change={{ ...DELETE, noun: 'message' }} preview={preview}>
       {({ total }) => (
         <Note tone="amber">
           This deletes <strong>{counted(total, 'message')}</strong> of <EntityName path={entity} /> for good,
@@ -51,9 +43,10 @@ export function PurgeActiveDialog({ entity }: { entity: string }): VNode {
 }
 
 export function RestoreDialog({ to, json }: { to: string; json: string }): VNode {
-  const words = { verb: 'Send', done: 'sent', noun: 'message' };
+  const change = { verb: 'Send', done: 'sent', noun: 'message' };
+  const preview = useCall('previewRestore', { to, json });
   return (
-    <ChangeDialog title="Send saved messages" words={words} preview={useCall('previewRestore', { to, json })}>
+    <ChangeDialog title="Send saved messages" change={change} preview={preview}>
       {({ total }) => (
         <p>
           This sends <strong>{counted(total, 'message')}</strong> to <strong>{to}</strong>, each with a new
@@ -96,14 +89,9 @@ export function ConfirmDialog({ title, confirm, change, children }: ConfirmDialo
   );
 }
 
-export function CancelButton({
-  entity,
-  message,
-}: {
-  entity: string;
-  message: Pick<MessageRow, 'sequenceNumber' | 'scheduledTime'>;
-}): VNode {
-  const { showDialog } = useNamespace();
+type Scheduled = Pick<MessageRow, 'sequenceNumber' | 'scheduledTime'>;
+
+export function CancelButton({ entity, message }: { entity: string; message: Scheduled }): VNode {
   const { sequenceNumber, scheduledTime } = message;
   const dialog = (
     <ConfirmDialog
@@ -114,9 +102,5 @@ export function CancelButton({
       It is due in <strong>{entity}</strong> on {fullTime(scheduledTime!)}. Cancelling deletes it for good.
     </ConfirmDialog>
   );
-  return (
-    <WriteButton icon="close" tone="danger" onClick={() => showDialog(dialog)}>
-      Cancel…
-    </WriteButton>
-  );
+  return <DialogButton icon="close" tone="danger" label="Cancel" dialog={dialog} />;
 }

@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import { useEffect, useRef, useState } from 'preact/hooks';
+import { useState } from 'preact/hooks';
 import { call, type Input } from '../api.js';
 import { Icon } from '../components/icon.js';
 import { Failure } from '../components/states.js';
@@ -10,16 +10,14 @@ const KEEP_FILE_MS = 60_000;
 
 /** Saves messages in the form that `dead-letters show --json` prints. While it runs, the button stops it. */
 export function DownloadButton({ selection }: { selection: Input<'download'> }): VNode {
-  const { run, isBusy, error } = useAction();
+  const { run, stop, isBusy, error } = useAction();
   const [count, setCount] = useState(0);
-  const running = useRef<AbortController | undefined>(undefined);
-  useEffect(() => () => running.current?.abort(), []);
 
-  const download = async (): Promise<void> => {
+  const download = async (signal: AbortSignal): Promise<void> => {
     const parts: string[] = [];
     setCount(0);
     await call('download', selection, {
-      signal: (running.current = new AbortController()).signal,
+      signal,
       onLine({ item }) {
         if (item) parts.push(`${parts.length > 0 ? ',' : ''}\n${JSON.stringify(item)}`);
         else setCount(parts.length);
@@ -34,7 +32,7 @@ export function DownloadButton({ selection }: { selection: Input<'download'> }):
   };
   return (
     <>
-      <button onClick={() => (isBusy ? running.current?.abort() : run(download))}>
+      <button onClick={() => (isBusy ? stop() : run(download))}>
         {isBusy ? <span class="spinner" /> : <Icon name="download" />}{' '}
         {isBusy ? `Stop at ${number(count)}` : 'Download'}
       </button>

@@ -1,12 +1,13 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
+import { addressOf } from '../../../operations/notation.js';
 import type { Preview } from '../../api/changing.js';
 import type { Input } from '../api.js';
 import { Diff } from '../components/code.js';
 import { Command, Destinations, EntityName } from '../components/parts.js';
 import { Note } from '../components/states.js';
+import { Table, type Column } from '../components/table.js';
 import { counted, number, quoted } from '../format.js';
-import { partsOf } from '../namespace.js';
 import { useCall } from '../use-call.js';
 import { ChangeDialog } from './change-dialog.js';
 
@@ -18,9 +19,26 @@ interface ResubmitDialogProps {
   correction?: { body: string; before: string; after: string; editAgain: () => void };
 }
 
+const RECIPIENT_COLUMNS: Column<NonNullable<Preview['recipients']>[number]>[] = [
+  [
+    'Who will get them',
+    'fill',
+    ({ path, forwardTo }) => (
+      <>
+        <EntityName path={path} /> {forwardTo && <span class="muted">forwards to {forwardTo}</span>}
+      </>
+    ),
+  ],
+  [
+    'Copies',
+    'number',
+    ({ yes, perhaps }) => number(yes) + (perhaps > 0 ? ` to ${number(yes + perhaps)}` : ''),
+  ],
+];
+
 export function ResubmitDialog({ selection, correction }: ResubmitDialogProps): VNode {
   // Transfer dead letters were on their way to another entity, which only the user can name.
-  const [to, setTo] = useState(selection.transfer ? '' : partsOf(selection.entity).entity);
+  const [to, setTo] = useState(selection.transfer ? '' : addressOf(selection.entity).entity);
   const [typed, setTyped] = useState(to);
   // A preview for another destination than the one in the field must not be confirmed.
   const preview = useCall(
@@ -62,23 +80,15 @@ export function ResubmitDialog({ selection, correction }: ResubmitDialogProps): 
   return (
     <ChangeDialog
       title={correction ? 'Resubmit with a corrected body' : 'Resubmit dead letters'}
-      words={{ verb: 'Resubmit', done: 'resubmitted', noun: 'dead letter' }}
+      change={{ verb: 'Resubmit', done: 'resubmitted', noun: 'dead letter' }}
       {...{ preview, form }}
     >
-      {(found) => <Recipients preview={found} selection={selection} isCorrected={correction !== undefined} />}
+      {(found) => <Recipients preview={found} selection={selection} correction={correction} />}
     </ChangeDialog>
   );
 }
 
-function Recipients({
-  preview,
-  selection,
-  isCorrected,
-}: {
-  preview: Preview;
-  selection: DeadLetters;
-  isCorrected: boolean;
-}): VNode {
+function Recipients({ preview, selection, correction }: ResubmitDialogProps & { preview: Preview }): VNode {
   const { recipients = [], mayHaveOtherRecipients } = preview;
   const isOwn = (path: string): boolean => path.toLowerCase() === selection.entity.toLowerCase();
   const others = recipients.filter(({ path, yes, perhaps }) => !isOwn(path) && yes + perhaps > 0);
@@ -87,28 +97,12 @@ function Recipients({
     <>
       {recipients.length > 0 && (
         <div class="card">
-          <table>
-            <thead>
-              <tr>
-                <th>Who will get them</th>
-                <th class="number">Copies</th>
-              </tr>
-            </thead>
-            <tbody>
-              {recipients.map(({ path, forwardTo, yes, perhaps }) => (
-                <tr key={path} class={yes + perhaps === 0 ? 'faint' : ''}>
-                  <td class="fill">
-                    <EntityName path={path} />{' '}
-                    {forwardTo && <span class="muted">forwards to {forwardTo}</span>}
-                  </td>
-                  <td class="number">
-                    {number(yes)}
-                    {perhaps > 0 && ` to ${number(yes + perhaps)}`}
-                  </td>
-                </tr>
-              ))}
-            </tbody>
-          </table>
+          <Table
+            rows={recipients}
+            columns={RECIPIENT_COLUMNS}
+            keyOf={({ path }) => path}
+            classOf={({ yes, perhaps }) => (yes + perhaps === 0 ? 'faint' : '')}
+          />
         </div>
       )}
       {fansOut && (
@@ -122,14 +116,14 @@ function Recipients({
               get a second copy
             </strong>
             .{' '}
-            {!isCorrected &&
+            {!correction &&
               'To run only your own handlers, replay the dead letters through your app instead:'}
           </p>
-          {!isCorrected && <Command>{replayCommandFor(selection)}</Command>}
+          {!correction && <Command>{replayCommandFor(selection)}</Command>}
         </Note>
       )}
       <p class="muted small">
-        {recipients.some(({ path }) => partsOf(path).subscription) &&
+        {recipients.some(({ path }) => addressOf(path).subscription) &&
           'This is a prediction from the present rules. '}
         Each copy gets a new message id. A dead letter is removed only after the broker has accepted its copy.
       </p>

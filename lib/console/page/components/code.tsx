@@ -13,15 +13,7 @@ export function Code({ text, label, isRaw }: { text: string; label: string; isRa
     const json = laidOut(text);
     if (json.length > MAX_COLOURED_LENGTH) return visible(json);
     return tokensOf(json).map(({ space, text }, index, all) => {
-      const kind =
-        all[index + 1]?.text === ':'
-          ? 'key'
-          : text[0] === '"'
-            ? 'string'
-            : /^[\w-]/.test(text)
-              ? 'literal'
-              : 'faint';
-      return [space, <span class={kind}>{visible(text)}</span>];
+      return [space, <span class={classOf(text, all[index + 1]?.text)}>{visible(text)}</span>];
     });
   }, [text, isRaw]);
   return (
@@ -29,6 +21,11 @@ export function Code({ text, label, isRaw }: { text: string; label: string; isRa
       {content}
     </pre>
   );
+}
+
+function classOf(token: string, next: string | undefined): string {
+  if (token.startsWith('"')) return next === ':' ? 'key' : 'string';
+  return /^[\w-]/.test(token) ? 'literal' : 'faint';
 }
 
 /** Shows the lines that differ between two texts, with a few around them. */

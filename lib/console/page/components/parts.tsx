@@ -1,13 +1,14 @@
 import type { ComponentChildren, VNode } from 'preact';
 import { useState } from 'preact/hooks';
+import { addressOf } from '../../../operations/notation.js';
 import { duration, visible } from '../format.js';
-import { partsOf, useNamespace } from '../namespace.js';
+import { useNamespace } from '../namespace.js';
 import { Icon, type IconName } from './icon.js';
 
 const DATE_AND_TIME = new Intl.DateTimeFormat(undefined, { dateStyle: 'medium', timeStyle: 'long' });
 
 export function EntityName({ path }: { path: string }): VNode {
-  const { entity, subscription } = partsOf(path);
+  const { entity, subscription } = addressOf(path);
   if (subscription === undefined) return <>{entity}</>;
   return (
     <>
@@ -54,6 +55,17 @@ export function WriteButton({ icon, tone, onClick, children }: WriteButtonProps)
     <button type="button" class={tone} disabled={!allowWrites} title={title} onClick={onClick}>
       <Icon name={icon} /> {children}
     </button>
+  );
+}
+
+type DialogButtonProps = Pick<WriteButtonProps, 'icon' | 'tone'> & { label: string; dialog: VNode };
+
+export function DialogButton({ label, dialog, ...look }: DialogButtonProps): VNode {
+  const { showDialog } = useNamespace();
+  return (
+    <WriteButton {...look} onClick={() => showDialog(dialog)}>
+      {label}…
+    </WriteButton>
   );
 }
 
@@ -111,7 +123,7 @@ export function Fields({ entries }: { entries: [name: string, value: ComponentCh
 
 /** Suggests the queues and topics to a text field whose `list` is this id. */
 export function Destinations({ id }: { id: string }): VNode {
-  const paths = useNamespace().counts?.entities.map(({ path }) => partsOf(path).entity);
+  const paths = useNamespace().counts?.entities.map(({ path }) => addressOf(path).entity);
   return (
     <datalist id={id}>
       {[...new Set(paths)].map((path) => (

@@ -1,4 +1,4 @@
-import type { ComponentChildren, VNode } from 'preact';
+import type { ComponentChildren, RenderableProps, VNode } from 'preact';
 import { visible } from '../format.js';
 import type { Reading } from '../use-call.js';
 import { Icon, type IconName } from './icon.js';
@@ -57,14 +57,10 @@ export function Failure({ error, retry }: { error: string | undefined; retry?: (
   );
 }
 
+type ReadingStatusProps = RenderableProps<{ reading: Reading<unknown> }>;
+
 /** Says how far a reading has come, and lets the user stop it, or start it again. */
-export function ReadingStatus({
-  reading,
-  children,
-}: {
-  reading: Reading<unknown>;
-  children: ComponentChildren;
-}): VNode {
+export function ReadingStatus({ reading, children }: ReadingStatusProps): VNode {
   const isLoading = reading.status === 'loading';
   return (
     <div class="bar grow">

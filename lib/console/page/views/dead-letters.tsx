@@ -4,8 +4,9 @@ import { PurgeDialog } from '../changes/dialogs.js';
 import { DownloadButton } from '../changes/download-button.js';
 import { ResubmitDialog, type DeadLetters } from '../changes/resubmit-dialog.js';
 import { Icon } from '../components/icon.js';
-import { Age, ReadOnlyHint, Text, WriteButton } from '../components/parts.js';
+import { Age, DialogButton, ReadOnlyHint, Text } from '../components/parts.js';
 import { Empty, Failure, Loading, Note, ReadingStatus } from '../components/states.js';
+import { Table } from '../components/table.js';
 import { counted, number } from '../format.js';
 import { useNamespace } from '../namespace.js';
 import { linkTo, type Params } from '../router.js';
@@ -13,6 +14,7 @@ import { useCall, type Reading } from '../use-call.js';
 import { MessageList } from './message-list.js';
 
 type Causes = Reading<Result<'causes'>>;
+type Group = Result<'causes'>['groups'][number];
 
 /** In place of the id of a cause, this shows the dead letters of all causes. */
 const ALL = 'all';
@@ -81,52 +83,18 @@ function CauseTable({ causes, total = 0, link }: CauseTableProps): VNode {
       )}
       {read === 0 && causes.status === 'loading' && <Loading>Grouping the dead letters by cause…</Loading>}
       {read > 0 && (
-        <table>
-          <thead>
-            <tr>
-              <th class="number">Count</th>
-              <th>Cause</th>
-              <th class="wide">Pattern</th>
-              <th class="wide number">Oldest</th>
-              <th class="wide number">Newest</th>
-            </tr>
-          </thead>
-          <tbody>
-            {groups.map(
-              ({ id, count, summary, reason, pattern, oldest, newest, firstSequenceNumber: first }) => (
-                <tr key={id} class="tall">
-                  <td class="number">
-                    <strong class="count">{number(count)}</strong>
-                    <span class="share">
-                      <span style={{ width: `${(100 * count) / read}%` }} />
-                    </span>
-                  </td>
-                  <td class="fill">
-                    <a class="row-link lines" href={link({ cause: id, from: first })}>
-                      <Text>{summary || reason || 'No cause was recorded'}</Text>
-                    </a>
-                    <p class="muted small">
-                      <Text>{reason}</Text>
-                      <span class="narrow">
-                        {' '}
-                        · <Text>{pattern}</Text>
-                      </span>
-                    </p>
-                  </td>
-                  <td class="wide mono capped">
-                    <Text>{pattern}</Text>
-                  </td>
-                  <td class="wide number muted">
-                    <Age time={oldest} />
-                  </td>
-                  <td class="wide number muted">
-                    <Age time={newest} />
-                  </td>
-                </tr>
-              ),
-            )}
-          </tbody>
-        </table>
+        <Table
+          rows={groups}
+          keyOf={({ id }) => id}
+          classOf={() => 'tall'}
+          columns={[
+            ['Count', 'number', ({ count }) => <Share count={count} total={read} />],
+            ['Cause', 'fill', (group) => <CauseLink group={group} link={link} />],
+            ['Pattern', 'wide mono capped', ({ pattern }) => <Text>{pattern}</Text>],
+            ['Oldest', 'wide number muted', ({ oldest }) => <Age time={oldest} />],
+            ['Newest', 'wide number muted', ({ newest }) => <Age time={newest} />],
+          ]}
+        />
       )}
       {groupCount > groups.length && (
         <p class="card-foot muted">
@@ -137,27 +105,49 @@ function CauseTable({ causes, total = 0, link }: CauseTableProps): VNode {
   );
 }
 
-function CauseView({
-  selection: all,
-  causes,
-  params,
-  back,
-}: {
-  selection: DeadLetters;
-  causes: Causes;
-  params: Params;
-  back: string;
-}): VNode {
-  const { showDialog } = useNamespace();
+function Share({ count, total }: { count: number; total: number }): VNode {
+  return (
+    <>
+      <strong class="count">{number(count)}</strong>
+      <span class="share">
+        <span style={{ width: `${(100 * count) / total}%` }} />
+      </span>
+    </>
+  );
+}
+
+function CauseLink({ group, link }: { group: Group; link: CauseTableProps['link'] }): VNode {
+  return (
+    <>
+      <a class="row-link lines" href={link({ cause: group.id, from: group.firstSequenceNumber })}>
+        <Text>{titleOf(group)}</Text>
+      </a>
+      <p class="muted small">
+        <Text>{group.reason}</Text>
+        <span class="narrow">
+          {' · '}
+          <Text>{group.pattern}</Text>
+        </span>
+      </p>
+    </>
+  );
+}
+
+function titleOf({ summary, reason }: Group): string {
+  return summary || reason || 'No cause was recorded';
+}
+
+type CauseViewProps = { selection: DeadLetters; causes: Causes; params: Params; back: string };
+
+function CauseView({ selection: all, causes, params, back }: CauseViewProps): VNode {
   const cause = params.cause === ALL ? undefined : [params.cause!];
   const selection = { ...all, cause };
   const group = causes.data?.groups.find(({ id }) => id === params.cause);
   const scope = cause ? 'group' : 'all';
   // Once a group has gone, any page of it is the first.
   const start = group?.firstSequenceNumber ?? (causes.status === 'done' ? params.from : undefined);
-  const title = cause
-    ? group && (group.summary || group.reason || 'No cause was recorded')
-    : 'All dead letters';
+  const title = cause ? group && titleOf(group) : 'All dead letters';
+  const [resubmit, purge] = [<ResubmitDialog selection={selection} />, <PurgeDialog selection={selection} />];
   return (
     <>
       <div class="bar end hides-behind-panel">
@@ -183,21 +173,9 @@ function CauseView({
           )}
         </div>
         <div class="bar" role="group" aria-label={cause ? 'For the whole group' : 'For all dead letters'}>
-          <WriteButton
-            icon="again"
-            tone="primary"
-            onClick={() => showDialog(<ResubmitDialog selection={selection} />)}
-          >
-            Resubmit {scope}…
-          </WriteButton>
+          <DialogButton icon="again" tone="primary" label={`Resubmit ${scope}`} dialog={resubmit} />
           <DownloadButton selection={selection} />
-          <WriteButton
-            icon="trash"
-            tone="danger"
-            onClick={() => showDialog(<PurgeDialog selection={selection} />)}
-          >
-            Purge {scope}…
-          </WriteButton>
+          <DialogButton icon="trash" tone="danger" label={`Purge ${scope}`} dialog={purge} />
         </div>
       </div>
       <ReadOnlyHint />

@@ -1,8 +1,9 @@
 import type { VNode } from 'preact';
+import { addressOf } from '../../../operations/notation.js';
 import { Icon } from '../components/icon.js';
 import { EntityName } from '../components/parts.js';
 import { number } from '../format.js';
-import { deadLettersIn, partsOf, useNamespace, type Entity } from '../namespace.js';
+import { deadLettersIn, useNamespace, type Entity } from '../namespace.js';
 import { linkTo, type Route, type View } from '../router.js';
 import { DeadLettersView } from './dead-letters.js';
 import { MessagesView, ScheduledView } from './messages.js';
@@ -44,7 +45,7 @@ export function EntityView({ path, route }: { path: string; route: Route }): VNo
   const entity = useNamespace().counts?.entities.find(
     (each) => each.path.toLowerCase() === path.toLowerCase(),
   );
-  const parts = partsOf(path);
+  const parts = addressOf(path);
   const kind = entity?.kind ?? (parts.subscription ? 'subscription' : undefined);
   const tabs = TABS.filter(({ notFor }) => !kind || notFor !== kind);
   const current = tabs.find(({ view }) => view === route.view) ?? tabs.at(-1)!;

@@ -1,10 +1,10 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
+import { addressOf } from '../../../operations/notation.js';
 import type { Copy, CopyState, FlowMessage } from '../../flow.js';
 import { Code } from '../components/code.js';
 import { Icon } from '../components/icon.js';
 import { Fields, Text } from '../components/parts.js';
-import { partsOf } from '../namespace.js';
 import { linkToMessage } from '../router.js';
 
 export interface Broker {
@@ -90,7 +90,7 @@ export function LiveMessage({ message, broker }: { message: FlowMessage; broker:
 function CopyPill({ copy, message, broker }: { copy: Copy; message: FlowMessage; broker: Broker }): VNode {
   const { path, state, deliveries, sequenceNumber, error } = copy;
   const name =
-    path.toLowerCase() === message.sentTo.toLowerCase() ? '' : `${partsOf(path).subscription ?? path}: `;
+    path.toLowerCase() === message.sentTo.toLowerCase() ? '' : `${addressOf(path).subscription ?? path}: `;
   if (isGone(copy, message, broker))
     return <span class="pill amber">{name}cancelled, or nobody received it</span>;
   const isIdle = hasNoReceiver(copy, message, broker);

@@ -4,7 +4,7 @@ import type { FlowMessage } from '../../flow.js';
 import { call, type Result } from '../api.js';
 import { ConfirmDialog } from '../changes/dialogs.js';
 import { Icon } from '../components/icon.js';
-import { WriteButton } from '../components/parts.js';
+import { DialogButton } from '../components/parts.js';
 import { Empty, Failure, Loading } from '../components/states.js';
 import { counted, duration, number } from '../format.js';
 import { useNamespace } from '../namespace.js';
@@ -29,7 +29,7 @@ function Live(): VNode {
   const [isPaused, setPaused] = useState(false);
   const [onlyUnreceived, setOnlyUnreceived] = useState(false);
   const [filter, setFilter] = useState('');
-  const { flow, error } = useFlow(!isPaused);
+  const { data: flow, error } = useFlow(!isPaused);
   const { messages = [], now = Date.now(), pathsWithReceiver = [] } = flow ?? {};
   const broker: Broker = { now, pathsWithReceiver: new Set(pathsWithReceiver) };
 
@@ -83,23 +83,16 @@ function Live(): VNode {
   );
 }
 
-function useFlow(isOn: boolean): { flow?: Flow; error?: string } {
-  const [state, setState] = useState<ReturnType<typeof useFlow>>({});
+function useFlow(isOn: boolean): { data?: Flow; error?: string } {
   const known = useRef({ version: 0, messages: new Map<number, FlowMessage>() }).current;
-  usePolling(async (signal) => {
-    try {
-      const { changed, ...rest } = await call('flow', { since: known.version }, { signal });
-      known.version = rest.version;
-      for (const message of changed) known.messages.set(message.number, message);
-      for (const number of known.messages.keys())
-        if (number < rest.firstNumber) known.messages.delete(number);
-      setState({ flow: { ...rest, messages: [...known.messages.values()] } });
-    } catch (error) {
-      if (!signal.aborted) setState(({ flow }) => ({ flow, error: (error as Error).message }));
-    }
-    return POLL_MS;
-  }, isOn);
-  return state;
+  const readChanges = async (signal: AbortSignal): Promise<Flow> => {
+    const { changed, ...rest } = await call('flow', { since: known.version }, { signal });
+    known.version = rest.version;
+    for (const message of changed) known.messages.set(message.number, message);
+    for (const number of known.messages.keys()) if (number < rest.firstNumber) known.messages.delete(number);
+    return { ...rest, messages: [...known.messages.values()] };
+  };
+  return usePolling(readChanges, () => POLL_MS, { isOn });
 }
 
 /** The trace that began last comes first, and each has its messages in the order in which they were sent. */
@@ -110,7 +103,7 @@ function groupsOf(messages: FlowMessage[]): FlowMessage[][] {
 }
 
 function EmulatorControls(): VNode {
-  const { counts, changed, showDialog } = useNamespace();
+  const { counts, changed } = useNamespace();
   const { run, error } = useAction();
   const aheadMs = counts?.clockOffsetMs ?? 0;
   const confirm = (
@@ -136,9 +129,7 @@ function EmulatorControls(): VNode {
           </button>
         ))}
       </div>
-      <WriteButton icon="trash" tone="danger" onClick={() => showDialog(confirm)}>
-        Empty…
-      </WriteButton>
+      <DialogButton icon="trash" tone="danger" label="Empty" dialog={confirm} />
       <Failure error={error} />
     </>
   );

@@ -3,6 +3,7 @@ import type { MessageRow } from '../../api/rows.js';
 import type { Input } from '../api.js';
 import { Age, Text } from '../components/parts.js';
 import { Empty, Failure, Loading, ReadingStatus } from '../components/states.js';
+import { Table, type Column } from '../components/table.js';
 import { counted, number } from '../format.js';
 import { linkWith, type Params } from '../router.js';
 import { useCall } from '../use-call.js';
@@ -29,64 +30,39 @@ export function MessageList({ query, params, start, empty, actions, rowAction }:
   const hasSessions = !query.sessionId && rows.some(({ sessionId }) => sessionId !== undefined);
   const isLoading = page.status === 'loading';
 
-  const table = (
-    <table>
-      <thead>
-        <tr>
-          <th>No.</th>
-          <th>{query.onlyScheduled ? 'Due' : 'Enqueued'}</th>
-          {!query.cause && <th class="wide">Pattern</th>}
-          {hasSessions && <th class="wide">Session</th>}
-          {isDeadLetter && <th class="widest">Error</th>}
-          <th>Body</th>
-          {rowAction && <th class="number">Action</th>}
-        </tr>
-      </thead>
-      <tbody>
-        {rows.map((row) => (
-          <tr key={row.sequenceNumber} class={row.sequenceNumber === open ? 'selected' : ''}>
-            <td class="mono">
-              <a
-                class="row-link"
-                id={`message-${row.sequenceNumber}`}
-                href={linkWith({ message: row.sequenceNumber })}
-              >
-                {row.sequenceNumber}
-              </a>
-            </td>
-            <td class="muted">
-              <Age time={query.onlyScheduled ? row.scheduledTime : row.enqueuedTime} />
-            </td>
-            {!query.cause && (
-              <td class="wide mono capped">
-                <Text>{row.pattern}</Text>
-              </td>
-            )}
-            {hasSessions && (
-              <td class="wide mono capped">
-                <Text>{row.sessionId}</Text>
-              </td>
-            )}
-            {isDeadLetter && (
-              <td class="widest error-cell">
-                <Text>{row.error}</Text>
-              </td>
-            )}
-            <td class="fill">
-              {!query.onlyScheduled && row.state !== 'active' && <span class="pill blue">{row.state}</span>}
-              {!isDeadLetter && Boolean(row.deliveryCount) && (
-                <span class="pill amber">tried {row.deliveryCount}×</span>
-              )}{' '}
-              <span class="mono muted">
-                <Text>{row.preview}</Text>
-              </span>
-            </td>
-            {rowAction && <td class="number">{rowAction(row)}</td>}
-          </tr>
-        ))}
-      </tbody>
-    </table>
-  );
+  const columns: Column<MessageRow>[] = [
+    [
+      'No.',
+      'mono',
+      ({ sequenceNumber: message }) => (
+        <a class="row-link" id={`message-${message}`} href={linkWith({ message })}>
+          {message}
+        </a>
+      ),
+    ],
+    query.onlyScheduled
+      ? ['Due', 'muted', (row) => <Age time={row.scheduledTime} />]
+      : ['Enqueued', 'muted', (row) => <Age time={row.enqueuedTime} />],
+    !query.cause && ['Pattern', 'wide mono capped', (row) => <Text>{row.pattern}</Text>],
+    hasSessions && ['Session', 'wide mono capped', (row) => <Text>{row.sessionId}</Text>],
+    isDeadLetter && ['Error', 'widest error-cell', (row) => <Text>{row.error}</Text>],
+    [
+      'Body',
+      'fill',
+      ({ state, deliveryCount = 0, preview }) => (
+        <>
+          {!query.onlyScheduled && state !== 'active' && <span class="pill blue">{state}</span>}
+          {!isDeadLetter && deliveryCount > 0 && <span class="pill amber">tried {deliveryCount}×</span>}{' '}
+          <span class="mono muted">
+            <Text>{preview}</Text>
+          </span>
+        </>
+      ),
+    ],
+    rowAction !== undefined && ['Action', 'number', rowAction],
+  ];
+  const classOf = (row: MessageRow): string => (row.sequenceNumber === open ? 'selected' : '');
+  const table = <Table rows={rows} columns={columns} keyOf={(row) => row.sequenceNumber} classOf={classOf} />;
   const nothing = isLoading ? (
     <Loading>Peeking at the messages…</Loading>
   ) : page.status !== 'done' ? undefined : next ? (

@@ -9,10 +9,9 @@ import { EditDialog } from '../changes/edit-dialog.js';
 import { ResubmitDialog } from '../changes/resubmit-dialog.js';
 import { Code } from '../components/code.js';
 import { Icon } from '../components/icon.js';
-import { CopyButton, Fields, Text, WriteButton, fullTime } from '../components/parts.js';
+import { CopyButton, DialogButton, Fields, Text, fullTime } from '../components/parts.js';
 import { Empty, Failure, Loading, Note } from '../components/states.js';
 import { size } from '../format.js';
-import { useNamespace } from '../namespace.js';
 import { linkTo, linkWith, navigate } from '../router.js';
 import { useCall } from '../use-call.js';
 
@@ -67,14 +66,8 @@ export function MessagePanel({ entity, subQueue, sequenceNumber }: Place): VNode
   );
 }
 
-function Actions({
-  place: { entity, subQueue, sequenceNumber },
-  message,
-}: {
-  place: Place;
-  message: Message;
-}): VNode {
-  const { showDialog } = useNamespace();
+function Actions({ place, message }: { place: Place; message: Message }): VNode {
+  const { entity, subQueue, sequenceNumber } = place;
   const selection = { entity, transfer: subQueue === 'transferDeadLetter', sequenceNumber: [sequenceNumber] };
   if (!subQueue) {
     return (
@@ -87,22 +80,10 @@ function Actions({
   const edit = <EditDialog selection={selection} body={message.body} contentType={message.contentType} />;
   return (
     <div class="bar" role="group" aria-label="For this dead letter">
-      <WriteButton icon="again" onClick={() => showDialog(<ResubmitDialog selection={selection} />)}>
-        Resubmit…
-      </WriteButton>
-      {message.isEditable && (
-        <WriteButton icon="edit" onClick={() => showDialog(edit)}>
-          Edit and resubmit…
-        </WriteButton>
-      )}
+      <DialogButton icon="again" label="Resubmit" dialog={<ResubmitDialog selection={selection} />} />
+      {message.isEditable && <DialogButton icon="edit" label="Edit and resubmit" dialog={edit} />}
       <DownloadButton selection={selection} />
-      <WriteButton
-        icon="trash"
-        tone="danger"
-        onClick={() => showDialog(<PurgeDialog selection={selection} />)}
-      >
-        Purge…
-      </WriteButton>
+      <DialogButton icon="trash" tone="danger" label="Purge" dialog={<PurgeDialog selection={selection} />} />
     </div>
   );
 }
@@ -167,12 +148,8 @@ function Body({ message }: { message: Message }): VNode {
 
 function Details({ entity, message }: { entity: string; message: Message }): VNode {
   const { sessionId, enqueuedTime, scheduledTime, properties, propertyTypes = {} } = message;
-  const typeOf = (name: string): string =>
-    Object.hasOwn(propertyTypes, name)
-      ? propertyTypes[name]
-      : properties[name] === null
-        ? ''
-        : typeof properties[name];
+  const typeOf = (name: string, value: unknown): string =>
+    Object.hasOwn(propertyTypes, name) ? propertyTypes[name] : value === null ? '' : typeof value;
   const valueOf = (value: unknown): string => (typeof value === 'string' ? value : JSON.stringify(value));
   return (
     <>
@@ -205,7 +182,7 @@ function Details({ entity, message }: { entity: string; message: Message }): VNo
         entries={Object.entries(properties).map(([name, value]) => [
           name,
           <>
-            <Text>{valueOf(value)}</Text> <span class="faint type">{typeOf(name)}</span>
+            <Text>{valueOf(value)}</Text> <span class="faint type">{typeOf(name, value)}</span>
           </>,
         ])}
       />

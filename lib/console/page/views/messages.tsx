@@ -1,27 +1,18 @@
 import type { VNode } from 'preact';
 import { CancelButton, PurgeActiveDialog } from '../changes/dialogs.js';
-import { ReadOnlyHint, WriteButton } from '../components/parts.js';
+import { DialogButton, ReadOnlyHint } from '../components/parts.js';
 import { Empty } from '../components/states.js';
-import { useNamespace } from '../namespace.js';
 import type { Params } from '../router.js';
 import { MessageList } from './message-list.js';
 
 export function MessagesView({ entity, params }: { entity: string; params: Params }): VNode {
-  const { showDialog } = useNamespace();
+  const purge = <PurgeActiveDialog entity={entity} />;
   return (
     <MessageList
       query={{ entity }}
       params={params}
       empty={<Empty icon="check" title="No messages are waiting" />}
-      actions={
-        <WriteButton
-          icon="trash"
-          tone="danger"
-          onClick={() => showDialog(<PurgeActiveDialog entity={entity} />)}
-        >
-          Purge…
-        </WriteButton>
-      }
+      actions={<DialogButton icon="trash" tone="danger" label="Purge" dialog={purge} />}
     />
   );
 }

@@ -1,4 +1,5 @@
 import type { VNode } from 'preact';
+import type { Counts } from '../../overview.js';
 import { Command } from '../components/parts.js';
 import { Empty, Failure, Loading, Note } from '../components/states.js';
 import { counted, duration, number } from '../format.js';
@@ -65,7 +66,7 @@ export function OverviewView({ params }: { params: Params }): VNode {
       )}
       {counts && counts.entities.length > 0 && (
         <>
-          <Totals entities={counts.entities} growthOverMs={counts.growthOverMs} only={params.only} />
+          <Totals counts={counts} only={params.only} />
           <Entities entities={counts.entities} params={params} />
         </>
       )}
@@ -73,15 +74,7 @@ export function OverviewView({ params }: { params: Params }): VNode {
   );
 }
 
-function Totals({
-  entities,
-  growthOverMs,
-  only,
-}: {
-  entities: Entity[];
-  growthOverMs: number;
-  only?: string;
-}): VNode {
+function Totals({ counts: { entities, growthOverMs }, only }: { counts: Counts; only?: string }): VNode {
   const having = (measure: string): Entity[] => entities.filter((entity) => MEASURES[measure](entity) > 0);
   const tile = (measure: string, label: string, value: string, detail: string, tone = ''): VNode => (
     <a

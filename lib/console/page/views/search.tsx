@@ -4,6 +4,7 @@ import type { Result } from '../api.js';
 import { Icon } from '../components/icon.js';
 import { Age, EntityName, Text } from '../components/parts.js';
 import { Empty, Failure, Loading, Note, ReadingStatus } from '../components/states.js';
+import { Table } from '../components/table.js';
 import { counted, number, visible } from '../format.js';
 import { useNamespace } from '../namespace.js';
 import { linkTo, linkToMessage, linkWith, navigate, type Params } from '../router.js';
@@ -26,10 +27,8 @@ export function SearchView({ params }: { params: Params }): VNode {
 
   const submit = (event: SubmitEvent): void => {
     event.preventDefault();
-    const link = linkTo(
-      'search',
-      Object.fromEntries(new FormData(event.target as HTMLFormElement)) as Params,
-    );
+    const fields = new FormData(event.target as HTMLFormElement);
+    const link = linkTo('search', Object.fromEntries(fields) as Params);
     if (link === location.pathname + location.search) search.reload();
     else navigate(link);
   };
@@ -94,61 +93,42 @@ function Matches({ search, text }: { search: Reading<Found>; text: string }): VN
         </Empty>
       )}
       {matches.length > 0 && (
-        <table>
-          <thead>
-            <tr>
-              <th>Where</th>
-              <th class="widest">Pattern</th>
-              <th class="wide">Field</th>
-              <th>Match</th>
-              <th class="wide number">Enqueued</th>
-            </tr>
-          </thead>
-          <tbody>
-            {matches.map(
-              ({ entity, subQueue, sequenceNumber, state, pattern, field, excerpt, enqueuedTime }) => (
-                <tr key={`${entity} ${subQueue} ${sequenceNumber}`}>
-                  <td class="where">
-                    <a class="row-link" href={linkToMessage(entity, subQueue, sequenceNumber)}>
-                      <EntityName path={entity} /> <span class="faint mono">#{sequenceNumber}</span>
-                    </a>{' '}
-                    <span class={`pill ${subQueue ? 'red' : ''}`}>{subQueue ? 'dead letter' : state}</span>
-                  </td>
-                  <td class="widest mono capped">
-                    <Text>{pattern}</Text>
-                  </td>
-                  <td class="wide muted capped">
-                    <Text>{field}</Text>
-                  </td>
-                  <td class="fill mono">
-                    <Excerpt excerpt={excerpt} text={text} />
-                  </td>
-                  <td class="wide number muted">
-                    <Age time={enqueuedTime} />
-                  </td>
-                </tr>
-              ),
-            )}
-          </tbody>
-        </table>
+        <Table
+          rows={matches}
+          keyOf={(match) => `${match.entity} ${match.subQueue} ${match.sequenceNumber}`}
+          columns={[
+            ['Where', 'where', (match) => <Where {...match} />],
+            ['Pattern', 'widest mono capped', ({ pattern }) => <Text>{pattern}</Text>],
+            ['Field', 'wide muted capped', ({ field }) => <Text>{field}</Text>],
+            ['Match', 'fill mono', ({ excerpt }) => <Excerpt excerpt={excerpt} text={text} />],
+            ['Enqueued', 'wide number muted', ({ enqueuedTime }) => <Age time={enqueuedTime} />],
+          ]}
+        />
       )}
     </div>
+  );
+}
+
+function Where({ entity, subQueue, sequenceNumber, state }: Found['matches'][number]): VNode {
+  return (
+    <>
+      <a class="row-link" href={linkToMessage(entity, subQueue, sequenceNumber)}>
+        <EntityName path={entity} /> <span class="faint mono">#{sequenceNumber}</span>
+      </a>{' '}
+      <span class={`pill ${subQueue ? 'red' : ''}`}>{subQueue ? 'dead letter' : state}</span>
+    </>
   );
 }
 
 function Excerpt({ excerpt, text }: { excerpt: string; text: string }): VNode {
   const at = excerpt.toLowerCase().indexOf(text.toLowerCase());
   if (at === -1) return <Text>{excerpt}</Text>;
-  const [before, match, after] = [
-    excerpt.slice(0, at),
-    excerpt.slice(at, at + text.length),
-    excerpt.slice(at + text.length),
-  ].map(visible);
+  const end = at + text.length;
   return (
     <bdi class="excerpt">
-      {before}
-      <mark>{match}</mark>
-      {after}
+      {visible(excerpt.slice(0, at))}
+      <mark>{visible(excerpt.slice(at, end))}</mark>
+      {visible(excerpt.slice(end))}
     </bdi>
   );
 }

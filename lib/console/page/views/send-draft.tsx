@@ -1,5 +1,5 @@
 import type { VNode } from 'preact';
-import { parseProperty } from '../../../operations/property-text.js';
+import { parseProperty } from '../../../operations/notation.js';
 import type { Input } from '../api.js';
 import { Destinations } from '../components/parts.js';
 

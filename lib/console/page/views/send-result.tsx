@@ -1,10 +1,11 @@
 import type { VNode } from 'preact';
+import { addressOf } from '../../../operations/notation.js';
 import type { Recipient } from '../../../operations/routes/routes.js';
 import { Code } from '../components/code.js';
 import { EntityName, Text } from '../components/parts.js';
 import { Note } from '../components/states.js';
+import { Table } from '../components/table.js';
 import { counted, number } from '../format.js';
-import { partsOf } from '../namespace.js';
 import { linkTo } from '../router.js';
 
 /** A stream may never end, so only its latest values are shown. */
@@ -52,44 +53,36 @@ export function SendResult({ entity, messageId, sequenceNumber, recipients, repl
 function Recipients({ recipients }: { recipients: Recipient[] }): VNode {
   return (
     <div class="card">
-      <table>
-        <thead>
-          <tr>
-            <th>Recipient</th>
-            <th class="number">Prediction</th>
-          </tr>
-        </thead>
-        <tbody>
-          {recipients.map(({ path, takes, rule, forwardTo, isDisabled }) => (
-            <tr key={path}>
-              <td class="fill">
-                <a
-                  class="row-link"
-                  href={linkTo(takes === 'yes' ? 'messages' : 'settings', { entity: path })}
-                >
-                  <EntityName path={path} />
-                </a>{' '}
-                <span class="muted small">
-                  {[
-                    rule && `by the rule ${rule}`,
-                    forwardTo && `forwards to ${forwardTo}`,
-                    isDisabled && 'disabled',
-                  ]
-                    .filter(Boolean)
-                    .join(', ')}
-                </span>
-              </td>
-              <td class="number">{VERDICTS[takes]}</td>
-            </tr>
-          ))}
-        </tbody>
-      </table>
-      {recipients.some(({ path }) => partsOf(path).subscription) && (
+      <Table
+        rows={recipients}
+        keyOf={({ path }) => path}
+        columns={[
+          ['Recipient', 'fill', (recipient) => <RecipientLink {...recipient} />],
+          ['Prediction', 'number', ({ takes }) => VERDICTS[takes]],
+        ]}
+      />
+      {recipients.some(({ path }) => addressOf(path).subscription) && (
         <p class="card-foot muted small">
           The console has run the rules itself, because the broker does not tell.
         </p>
       )}
     </div>
+  );
+}
+
+function RecipientLink({ path, takes, rule, forwardTo, isDisabled }: Recipient): VNode {
+  const notes = [
+    rule && `by the rule ${rule}`,
+    forwardTo && `forwards to ${forwardTo}`,
+    isDisabled && 'disabled',
+  ];
+  return (
+    <>
+      <a class="row-link" href={linkTo(takes === 'yes' ? 'messages' : 'settings', { entity: path })}>
+        <EntityName path={path} />
+      </a>{' '}
+      <span class="muted small">{notes.filter(Boolean).join(', ')}</span>
+    </>
   );
 }
 

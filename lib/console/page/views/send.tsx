@@ -18,14 +18,12 @@ export function SendView({ params }: { params: Params }): VNode {
   const { changed, showDialog, allowWrites } = useNamespace();
   const [draft, setDraft] = useState({ ...keptDraft, entity: params.to ?? keptDraft.entity });
   const [result, setResult] = useState<Sent | undefined>(undefined);
-  const { run, isBusy, error } = useAction();
+  const { run, stop, isBusy, error } = useAction();
   const form = useRef<HTMLFormElement>(null);
   const file = useRef<HTMLInputElement>(null);
-  const waiting = useRef<AbortController | undefined>(undefined);
   useEffect(() => void (keptDraft = draft), [draft]);
-  useEffect(() => () => waiting.current?.abort(), []);
 
-  const start = (work: () => Promise<void>): void => {
+  const start = (work: (signal: AbortSignal) => Promise<void>): void => {
     if (isBusy || !form.current!.reportValidity()) return;
     setResult(undefined);
     run(work);
@@ -35,13 +33,14 @@ export function SendView({ params }: { params: Params }): VNode {
     setResult({ entity: draft.entity.trim(), ...(await call('send', inputOf(draft))) });
     changed();
   };
-  const request = async (): Promise<void> => {
+  const request = async (signal: AbortSignal): Promise<void> => {
     const startedAt = performance.now();
     const values: string[] = [];
+    setResult({ reply: { values } });
     const { handlerError } = await call('request', inputOf(draft), {
-      signal: (waiting.current = new AbortController()).signal,
+      signal,
       onLine: ({ item }) => item && values.push(item as string) && setResult({ reply: { values } }),
-    }).finally(() => (waiting.current = undefined));
+    });
     setResult({ reply: { values, handlerError, ms: performance.now() - startedAt } });
   };
   const restore = async (): Promise<void> => {
@@ -88,8 +87,8 @@ export function SendView({ params }: { params: Params }): VNode {
           {result && <SendResult {...result} />}
           {isBusy && (
             <Loading>
-              {waiting.current ? 'Waiting for the reply… ' : 'Waiting for the broker…'}
-              {waiting.current && <button onClick={() => waiting.current?.abort()}>Stop waiting</button>}
+              {result?.reply ? 'Waiting for the reply… ' : 'Waiting for the broker…'}
+              {result?.reply && <button onClick={stop}>Stop waiting</button>}
             </Loading>
           )}
           {!result && !isBusy && !error && (

@@ -5,6 +5,7 @@ import { Code } from '../components/code.js';
 import { Icon } from '../components/icon.js';
 import { Age, Text } from '../components/parts.js';
 import { Empty, Failure, Loading, Note, ReadingStatus } from '../components/states.js';
+import { Table } from '../components/table.js';
 import { counted, number } from '../format.js';
 import { linkTo, navigate, type Params } from '../router.js';
 import { useAction, useCall } from '../use-call.js';
@@ -14,7 +15,7 @@ const FIRST_LIMIT = 10_000;
 
 export function SessionsView({ entity, params }: { entity: string; params: Params }): VNode {
   const { session } = params;
-  if (session) return <Session key={session} entity={entity} sessionId={session} params={params} />;
+  if (session) return <Session key={session} entity={entity} params={params} />;
   return <Sessions entity={entity} />;
 }
 
@@ -28,6 +29,16 @@ function Sessions({ entity }: { entity: string }): VNode {
     const session = new FormData(event.target as HTMLFormElement).get('session') as string;
     navigate(linkTo('sessions', { entity, session }));
   };
+  const sessionCell = ({ sessionId, deliveryCount }: (typeof sessions)[number]): VNode => (
+    <>
+      {sessionLink(entity, sessionId)}{' '}
+      {parked.some((each) => each.sessionId === sessionId) ? (
+        <span class="pill red">parked</span>
+      ) : (
+        deliveryCount > 0 && <span class="pill amber">tried {deliveryCount}×</span>
+      )}
+    </>
+  );
   return (
     <>
       <Failure error={reading.error} retry={reading.reload} />
@@ -61,45 +72,30 @@ function Sessions({ entity }: { entity: string }): VNode {
           </Empty>
         )}
         {sessions.length > 0 && (
-          <table>
-            <thead>
-              <tr>
-                <th>Session</th>
-                <th class="wide">Next pattern</th>
-                <th class="number">Messages</th>
-                <th class="number">Oldest</th>
-              </tr>
-            </thead>
-            <tbody>
-              {sessions.map(({ sessionId, messages, oldest, pattern, deliveryCount }) => (
-                <tr key={sessionId}>
-                  <td class="fill">
-                    <a class="row-link mono" href={linkTo('sessions', { entity, session: sessionId })}>
-                      <Text>{sessionId}</Text>
-                    </a>{' '}
-                    {parked.some((each) => each.sessionId === sessionId) ? (
-                      <span class="pill red">parked</span>
-                    ) : (
-                      deliveryCount > 0 && <span class="pill amber">tried {deliveryCount}×</span>
-                    )}
-                  </td>
-                  <td class="wide mono capped">
-                    <Text>{pattern}</Text>
-                  </td>
-                  <td class="number">{number(messages)}</td>
-                  <td class="number muted">
-                    <Age time={oldest} />
-                  </td>
-                </tr>
-              ))}
-            </tbody>
-          </table>
+          <Table
+            rows={sessions}
+            keyOf={({ sessionId }) => sessionId}
+            columns={[
+              ['Session', 'fill', sessionCell],
+              ['Next pattern', 'wide mono capped', ({ pattern }) => <Text>{pattern}</Text>],
+              ['Messages', 'number', ({ messages }) => number(messages)],
+              ['Oldest', 'number muted', ({ oldest }) => <Age time={oldest} />],
+            ]}
+          />
         )}
         {sessionCount > sessions.length && (
           <p class="card-foot muted">These are the {sessions.length} that have waited longest.</p>
         )}
       </div>
     </>
+  );
+}
+
+function sessionLink(entity: string, session: string, message?: string): VNode {
+  return (
+    <a class="row-link mono" href={linkTo('sessions', { entity, session, message })}>
+      <Text>{session}</Text>
+    </a>
   );
 }
 
@@ -114,50 +110,26 @@ function Parked({ entity, parked }: { entity: string; parked: Result<'sessions'>
           Each has stopped at a message that failed, until your app calls <code>server.resumeSession()</code>.
         </p>
       </div>
-      <table>
-        <thead>
-          <tr>
-            <th>Session</th>
-            <th>Error</th>
-            <th class="number wide">Waiting behind</th>
-            <th class="number wide">Parked</th>
-          </tr>
-        </thead>
-        <tbody>
-          {parked.map(({ sessionId, sequenceNumber, reason, description, waiting, parkedAt }) => (
-            <tr key={sessionId}>
-              <td class="mono capped">
-                <a
-                  class="row-link"
-                  href={linkTo('sessions', { entity, session: sessionId, message: sequenceNumber })}
-                >
-                  <Text>{sessionId}</Text>
-                </a>
-              </td>
-              <td class="fill">
-                <Text>{description.split('\n', 1)[0] || reason}</Text>
-              </td>
-              <td class="number wide">{number(waiting)}</td>
-              <td class="number wide muted">
-                <Age time={parkedAt} />
-              </td>
-            </tr>
-          ))}
-        </tbody>
-      </table>
+      <Table
+        rows={parked}
+        keyOf={({ sessionId }) => sessionId}
+        columns={[
+          ['Session', 'mono capped', (each) => sessionLink(entity, each.sessionId, each.sequenceNumber)],
+          [
+            'Error',
+            'fill',
+            ({ description, reason }) => <Text>{description.split('\n', 1)[0] || reason}</Text>,
+          ],
+          ['Waiting behind', 'number wide', ({ waiting }) => number(waiting)],
+          ['Parked', 'number wide muted', ({ parkedAt }) => <Age time={parkedAt} />],
+        ]}
+      />
     </div>
   );
 }
 
-function Session({
-  entity,
-  sessionId,
-  params,
-}: {
-  entity: string;
-  sessionId: string;
-  params: Params;
-}): VNode {
+function Session({ entity, params }: { entity: string; params: Params }): VNode {
+  const sessionId = params.session!;
   const { run, isBusy, error } = useAction();
   const [state, setState] = useState<Result<'sessionState'> | undefined>(undefined);
   const readState = (): void => {

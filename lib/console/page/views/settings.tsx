@@ -1,16 +1,36 @@
 import type { VNode } from 'preact';
 import type { RuleView } from '../../../operations/describe.js';
+import { addressOf } from '../../../operations/notation.js';
 import { Fields, Text } from '../components/parts.js';
 import { Empty, Failure, Loading, Note } from '../components/states.js';
-import { partsOf, useNamespace } from '../namespace.js';
+import { Table, type Column } from '../components/table.js';
+import { visible } from '../format.js';
+import { useNamespace } from '../namespace.js';
 import { useCall } from '../use-call.js';
 import { EntityTable } from './entity-table.js';
+
+const RULE_COLUMNS: Column<RuleView>[] = [
+  ['Name', 'capped', ({ name }) => <span title={name}>{visible(name)}</span>],
+  ['Kind', 'wide muted', ({ kind }) => (kind === 'sql' ? 'SQL' : kind)],
+  [
+    'Takes a message if',
+    'fill mono',
+    ({ filter, action }) => (
+      <>
+        <p class="lines">
+          <Text>{filter}</Text>
+        </p>
+        {action && <p class="lines muted">then {visible(action)}</p>}
+      </>
+    ),
+  ],
+];
 
 export function SettingsView({ entity }: { entity: string }): VNode {
   const { data, error, reload } = useCall('describe', { entity });
   const subscriptions = useNamespace().counts?.entities.filter(
     ({ path, kind }) =>
-      kind === 'subscription' && partsOf(path).entity.toLowerCase() === entity.toLowerCase(),
+      kind === 'subscription' && addressOf(path).entity.toLowerCase() === entity.toLowerCase(),
   );
   if (!data)
     return error ? <Failure error={error} retry={reload} /> : <Loading>Reading the settings…</Loading>;
@@ -49,35 +69,7 @@ function Rules({ rules }: { rules: RuleView[] }): VNode {
       {rules.length === 0 ? (
         <Empty icon="warning" title="This subscription has no rules, so it takes no message" />
       ) : (
-        <table>
-          <thead>
-            <tr>
-              <th>Name</th>
-              <th class="wide">Kind</th>
-              <th>Takes a message if</th>
-            </tr>
-          </thead>
-          <tbody>
-            {rules.map(({ name, kind, filter, action }) => (
-              <tr key={name}>
-                <td class="capped" title={name}>
-                  <Text>{name}</Text>
-                </td>
-                <td class="wide muted">{kind === 'sql' ? 'SQL' : kind}</td>
-                <td class="fill mono">
-                  <p class="lines">
-                    <Text>{filter}</Text>
-                  </p>
-                  {action && (
-                    <p class="lines muted">
-                      then <Text>{action}</Text>
-                    </p>
-                  )}
-                </td>
-              </tr>
-            ))}
-          </tbody>
-        </table>
+        <Table rows={rules} columns={RULE_COLUMNS} keyOf={({ name }) => name} />
       )}
     </div>
   );
