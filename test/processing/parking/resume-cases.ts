@@ -61,6 +61,8 @@ describe('processDeferred', () => {
     await send('A1', 'B1', 'C1', 'D1');
     await idle();
     const numbers = bus.messages('ledger').map(({ sequenceNumber }) => sequenceNumber);
+    // The lowest partition comes first, because any higher one may answer a peek in its place.
+    numbers.sort((a, b) => a.compare(b));
     await server.processDeferred('ledger', numbers);
     expect([...applied].sort()).toEqual(['A1', 'B1', 'C1', 'D1']);
   });
