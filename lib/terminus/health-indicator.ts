@@ -3,7 +3,7 @@ import type { HealthIndicatorResult } from '@nestjs/terminus';
 import { z } from 'zod';
 import { describeError } from '../common/error-text.js';
 import { ConfigurationError } from '../common/errors.js';
-import { endsWithin, ignore } from '../common/timers.js';
+import { endsWithin } from '../common/timers.js';
 import { milliseconds, objectWith, validate } from '../common/validate.js';
 import { Lifecycle } from '../nest/module/lifecycle.js';
 import { DEFAULT_NAME } from '../nest/module/tokens.js';
@@ -67,7 +67,7 @@ export class ServiceBusHealthIndicator {
   ): Promise<HealthIndicatorResult<Key>> {
     const { maxAgeMs, maxParked, timeoutMs } = validate(outboxSchema, options, 'the outbox health check');
     const reading = outbox.stats();
-    if (!(await endsWithin(timeoutMs, reading.catch(ignore)))) {
+    if (!(await endsWithin(timeoutMs, reading))) {
       return resultOf(key, [`The outbox could not be read within ${timeoutMs} ms.`]);
     }
     return reading.then(

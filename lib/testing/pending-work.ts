@@ -1,13 +1,15 @@
 import { describeError, printable } from '../common/error-text.js';
-import { pathOf } from '../connection/entity.js';
 import type { MessageSnapshot, ServiceBusEmulator } from '../emulator/index.js';
 import { Property } from '../message/message.js';
 import type { Namespace } from '../nest/module/namespace.js';
 import type { ServiceBusServer } from '../nest/server/server.js';
-import type { EndpointConfig } from '../nest/server/server-options.js';
+import { pathsOf, type EndpointConfig } from '../nest/server/server-options.js';
+import type { EndpointActivity } from '../processing/endpoint.js';
 import type { Recorder } from './recorder.js';
 
 const MESSAGES_SHOWN = 5;
+
+type EndpointNow = EndpointConfig & EndpointActivity;
 
 /** Tells whether the app still has messages to handle or send, and describes them for a timeout's error. */
 export class PendingWork {
@@ -19,36 +21,20 @@ export class PendingWork {
   ) {}
 
   get isEmpty(): boolean {
-    return this.busySenders().length === 0 && this.busyEndpoints().length === 0;
+    return this.busySenders().length === 0 && !this.endpoints().some((each) => this.isBusy(each));
   }
 
   /** For as long as an endpoint holds a session, it remembers that it is parked, even if its messages are purged. */
   get holdsParkableSession(): boolean {
-    return this.servers.some((server) =>
-      server.endpointConfigs.some(
-        ({ name, onDeadLetter }) => onDeadLetter === 'park-session' && server.getActivity()[name].holding > 0,
-      ),
+    return this.endpoints().some(
+      ({ onDeadLetter, holding }) => onDeadLetter === 'park-session' && holding > 0,
     );
   }
 
   /** A line for each busy endpoint and sender, and for the first messages of each endpoint. */
   describe(): string[] {
-    const endpoints = this.busyEndpoints().flatMap(([server, config]) => {
-      const { state, cause, running, waiting } = server.getActivity()[config.name];
-      const messages = pathsOf(config).flatMap((path) =>
-        this.emulator
-          .messages(path)
-          .filter(
-            ({ state }) => state === 'active' || (state === 'scheduled' && path === config.retry.queue),
-          ),
-      );
-      return [
-        `The endpoint "${config.name}" (${cause ? `${state}: ${cause}` : state}) has ${messages.length} unsettled, ${running} in a handler, ${waiting} in a retry delay`,
-        ...messages
-          .slice(0, MESSAGES_SHOWN)
-          .map((message) => `  ${this.describeMessage(config.name, message)}`),
-      ];
-    });
+    const busy = this.endpoints().filter((each) => this.isBusy(each));
+    const endpoints = busy.flatMap((endpoint) => this.describeEndpoint(endpoint));
     return [...endpoints, ...this.busySenders().map((path) => `A send to "${path}" is under way`)];
   }
 
@@ -56,23 +42,35 @@ export class PendingWork {
     return [...this.namespaces].flatMap(({ senders }) => senders.busyPaths);
   }
 
-  private busyEndpoints(): [ServiceBusServer, EndpointConfig][] {
-    return this.servers.flatMap((server) =>
-      server.endpointConfigs
-        .filter((config) => this.isBusy(server, config))
-        .map((config): [ServiceBusServer, EndpointConfig] => [server, config]),
-    );
+  private endpoints(): EndpointNow[] {
+    return this.servers.flatMap((server) => {
+      const activity = server.getActivity();
+      return server.endpointConfigs.map((config) => ({ ...config, ...activity[config.name] }));
+    });
   }
 
-  private isBusy(server: ServiceBusServer, config: EndpointConfig): boolean {
-    const { state, running, waiting, holding } = server.getActivity()[config.name];
+  private isBusy(endpoint: EndpointNow): boolean {
+    const { state, running, waiting, holding, sessions, retry } = endpoint;
     // With sessions, `holding` counts the sessions, which are kept for a moment after their last message.
-    if (running + waiting + (config.sessions ? 0 : holding) > 0) return true;
-    return pathsOf(config).some((path) => {
+    if (running + waiting + (sessions ? 0 : holding) > 0) return true;
+    return pathsOf(endpoint).some((path) => {
       const { active, locked, scheduled } = this.emulator.counts(path);
       const isRead = state !== 'paused' && state !== 'stopped';
-      return locked > 0 || (isRead && active + (path === config.retry.queue ? scheduled : 0) > 0);
+      return locked > 0 || (isRead && active + (path === retry.queue ? scheduled : 0) > 0);
     });
+  }
+
+  private describeEndpoint(endpoint: EndpointNow): string[] {
+    const { name, state, cause, running, waiting, retry } = endpoint;
+    const messages = pathsOf(endpoint).flatMap((path) =>
+      this.emulator
+        .messages(path)
+        .filter(({ state }) => state === 'active' || (state === 'scheduled' && path === retry.queue)),
+    );
+    return [
+      `The endpoint "${name}" (${cause ? `${state}: ${cause}` : state}) has ${messages.length} unsettled, ${running} in a handler, ${waiting} in a retry delay`,
+      ...messages.slice(0, MESSAGES_SHOWN).map((message) => `  ${this.describeMessage(name, message)}`),
+    ];
   }
 
   private describeMessage(endpoint: string, message: MessageSnapshot): string {
@@ -85,9 +83,4 @@ export class PendingWork {
     const failure = last?.error === undefined ? '' : `; attempt ${last.attempt} failed with ${name}: ${text}`;
     return printable(`"${last?.pattern ?? message.subject ?? ''}" (id "${id}"${session})${failure}`);
   }
-}
-
-/** The paths that an endpoint receives from: its entity, and its retry queue if it has one. */
-export function pathsOf({ address, retry }: EndpointConfig): string[] {
-  return retry.queue === undefined ? [pathOf(address)] : [pathOf(address), retry.queue];
 }

@@ -9,11 +9,11 @@ import { callback, milliseconds, validate } from '../common/validate.js';
 import { ServiceBusEmulator } from '../emulator/index.js';
 import type { OutgoingMessage, Pattern } from '../message/message.js';
 import { unknownEndpoint } from '../nest/server/endpoint-group.js';
-import type { EndpointConfig } from '../nest/server/server-options.js';
+import { pathsOf, pathsReadBy, type EndpointConfig } from '../nest/server/server-options.js';
 import { EmulatorOverride } from './emulator-override.js';
 import type { MemoryBodyStore } from './memory-body-store.js';
 import { Peer, type ReplyStubs } from './peer.js';
-import { PendingWork, pathsOf } from './pending-work.js';
+import { PendingWork } from './pending-work.js';
 import { Recorder, type TestAttempt, type TestMessage } from './recorder.js';
 import { buildApp, type BuiltApp, type TestApp, type TestBusOptions, type TestSubject } from './start-app.js';
 
@@ -109,7 +109,7 @@ export class TestBus<App extends TestApp = TestApp> {
   /** Answers the app's requests on a queue, in place of another service. A second call replaces the first. */
   async reply(queue: string, stubs: ReplyStubs, options: { sessions?: boolean } = {}): Promise<void> {
     const path = this.destination(queue);
-    if (this.endpoints().some((config) => pathsOf(config).some((read) => same(read, path)))) {
+    if (this.endpoints().flatMap(pathsReadBy).includes(path.toLowerCase())) {
       throw new ConfigurationError(
         `The app itself reads "${path}", so reply() would compete with its handlers.`,
       );
@@ -235,7 +235,7 @@ export class TestBus<App extends TestApp = TestApp> {
   /** A misspelt name must fail, or "nothing was sent" would always hold. */
   private destination(name: string): string {
     const known = this.destinations();
-    const path = known.find((each) => same(each, name));
+    const path = known.find((each) => each.toLowerCase() === name.toLowerCase());
     if (path !== undefined) return path;
     throw new ConfigurationError(
       `There is no queue or topic "${name}". There are: ${known.join(', ')}. Declare others in the options "queues" and "topics".`,
@@ -251,8 +251,4 @@ export class TestBus<App extends TestApp = TestApp> {
       all.map((config) => config.name),
     );
   }
-}
-
-function same(path: string, other: string): boolean {
-  return path.toLowerCase() === other.toLowerCase();
 }

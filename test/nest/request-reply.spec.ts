@@ -324,6 +324,15 @@ describe('a client', () => {
     await bus.until(() => bus.connectionCount === 0);
   });
 
+  it('logs an emit whose pattern JSON cannot show, and still closes', async () => {
+    const client = startClient(await startBus({ queues: { q: {} } }), { queue: 'q' });
+    const circular: any = {};
+    circular.self = circular;
+    for (const pattern of [7n, circular]) client.emit(pattern, 1);
+    await client.close();
+    expect(logs.filter((line) => line.includes('Could not emit'))).toHaveLength(2);
+  });
+
   it('logs a failed emit only if nobody subscribed', async () => {
     const client = startClient(await startBus(), { queue: 'missing' });
     await expect(lastValueFrom(client.emit('heard', 1))).rejects.toBeInstanceOf(EntityNotFoundError);

@@ -1,3 +1,4 @@
+import { inspect } from 'node:util';
 import { Logger } from '@nestjs/common';
 import { ClientProxy, type ReadPacket, type WritePacket } from '@nestjs/microservices';
 import { Observable, defer, lastValueFrom, tap } from 'rxjs';
@@ -22,7 +23,7 @@ import { INTERNAL_ERROR } from '../handlers/failure.js';
 import { Namespace, namespaceShape, type NamespaceOptions } from '../module/namespace.js';
 import { registerSender, senderShape, type SenderOptions } from '../module/register-sender.js';
 import type { ServiceBusStatus } from '../server/events.js';
-import { asRecord, type ServiceBusRecord } from './record.js';
+import { asRecord, type ServiceBusRecord, type ServiceBusRecordOptions } from './record.js';
 
 export interface ClientOptions extends SenderOptions, RequestOptions {}
 
@@ -170,15 +171,12 @@ export class ServiceBusClientProxy extends ClientProxy<ServiceBusClientEvents> {
     const sent: Promise<unknown> = isIncomplete(pattern, data)
       ? lastValueFrom(super.emit(pattern, data))
       : this.dispatchEvent({ pattern, data });
-    const name = isContract(pattern) ? pattern.pattern : pattern;
     let observed = false;
     const logged = sent
       .catch(async (error) => {
         await new Promise(setImmediate);
         if (!observed)
-          this.log.error(
-            printable(`Could not emit ${JSON.stringify(name)}: ${describeError(error).message}`),
-          );
+          this.log.error(printable(`Could not emit ${nameOf(pattern)}: ${describeError(error).message}`));
       })
       .finally(() => this.emitting.delete(logged));
     this.emitting.add(logged);
@@ -188,7 +186,7 @@ export class ServiceBusClientProxy extends ClientProxy<ServiceBusClientEvents> {
   /** The event joins the sender's queue within this call, so nothing that is sent later in its session can pass it. */
   protected async dispatchEvent<Result>({ pattern, data }: ReadPacket): Promise<Result> {
     const call = toClientCall('event', pattern, data);
-    const { message } = toMessage(this.packetOf(call));
+    const { message } = this.toMessage(call);
     const beforeTransfer = (): Promise<void> | undefined => {
       const checking = call.whenChecked?.();
       return checking ? checkWithin(this.sendTimeoutMs, checking) : this.whenConnected();
@@ -209,17 +207,27 @@ export class ServiceBusClientProxy extends ClientProxy<ServiceBusClientEvents> {
     return this.isConnected ? undefined : this.connect();
   }
 
-  /** Nest 12 lets a dispatch hook add metadata here. Nest 11 has no such method. */
-  private packetOf({ pattern, data }: ClientCall): ReadPacket {
-    return this.createPacket?.(pattern, data) ?? { pattern, data };
+  private toMessage({ pattern, data }: ClientCall): {
+    message: OutgoingMessage;
+    options: ServiceBusRecordOptions;
+  } {
+    // Nest 12 lets a dispatch hook add metadata to the packet here. Nest 11 has no such method.
+    const packet: ReadPacket & { metadata?: Record<string, string> } = this.createPacket?.(pattern, data) ?? {
+      pattern,
+      data,
+    };
+    const { data: body, options } = asRecord(packet.data);
+    const { timeoutMs: _, ...fields } = options;
+    if (packet.metadata)
+      fields.applicationProperties = { ...packet.metadata, ...fields.applicationProperties };
+    return { message: { ...fields, pattern: packet.pattern, body }, options };
   }
 
   private toRequest(call: ClientCall): Request {
-    const packet = this.packetOf(call);
-    const { message, timeoutMs } = toMessage(packet);
+    const { message, options } = this.toMessage(call);
+    const { timeoutMs, applicationProperties } = options;
     const waitMs =
       timeoutMs === undefined ? this.timeoutMs : validate(requestTimeout, timeoutMs, '"timeoutMs"');
-    const { applicationProperties } = asRecord(packet.data).options;
     return new Request(this.sender, message, waitMs, applicationProperties, call.whenChecked);
   }
 
@@ -239,13 +247,10 @@ export class ServiceBusClientProxy extends ClientProxy<ServiceBusClientEvents> {
   }
 }
 
-function toMessage(packet: ReadPacket): { message: OutgoingMessage; timeoutMs?: number } {
-  const { data, options } = asRecord(packet.data);
-  const { timeoutMs, ...fields } = options;
-  // Nest 12's dispatch hook may have added metadata to the packet.
-  const { metadata } = packet as { metadata?: Record<string, string> };
-  if (metadata) fields.applicationProperties = { ...metadata, ...fields.applicationProperties };
-  return { message: { ...fields, pattern: packet.pattern, body: data }, timeoutMs };
+/** The pattern may be what made the call fail, such as an object that JSON cannot show. */
+function nameOf(pattern: unknown): string {
+  const name = isContract(pattern) ? pattern.pattern : pattern;
+  return typeof name === 'string' ? JSON.stringify(name) : inspect(name, { breakLength: Infinity });
 }
 
 function toPacket(reply: Reply): WritePacket {
@@ -256,9 +261,5 @@ function toPacket(reply: Reply): WritePacket {
 
 /** Nest refuses such a call. A contract decides for itself whether its payload may be missing. */
 function isIncomplete(pattern: unknown, data: unknown): boolean {
-  return isNil(pattern) || (isNil(data) && !isContract(pattern));
-}
-
-function isNil(value: unknown): boolean {
-  return value === undefined || value === null;
+  return pattern == null || (data == null && !isContract(pattern));
 }

@@ -6,7 +6,7 @@ import { isContract } from '../../contracts/contract.js';
 import type { RequestContract } from '../../contracts/define.js';
 import { ServiceBusRecord, asRecord } from '../client/record.js';
 
-/** It accepts whatever `unknown` does, and lets the compiler infer `Kind` if the pattern is a contract. */
+/** This type accepts whatever `unknown` does, and lets the compiler infer `Kind` if the pattern is a contract. */
 export type AnyPattern<Kind> = { '~contract': Kind } | {} | null | undefined;
 
 /** No data fits a contract here. Otherwise a wrong payload for a contract would compile as a plain call. */

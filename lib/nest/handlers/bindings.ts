@@ -7,11 +7,11 @@ import { pathOf } from '../../connection/entity.js';
 import type { Pattern } from '../../message/message.js';
 import { normalizePattern } from '../../message/pattern.js';
 import { hasWildcard } from '../../message/wildcard.js';
+import { whyNoRuleFor } from '../../topology/rules/wildcard-rules.js';
 import { METHOD, methodsWithPattern, patternsOf, replacedPatternsIn } from '../internals/metadata.js';
 import type { HandlerExtras, HandlerMethod } from '../internals/metadata.js';
 import { DEFAULT_NAME } from '../module/tokens.js';
 import type { EndpointConfig } from '../server/server-options.js';
-import { wildcardProblem } from './wildcard-problem.js';
 
 /** One handler of one pattern on one endpoint. */
 export interface Binding {
@@ -29,18 +29,21 @@ export interface Binding {
   readonly callback: MessageHandler;
 }
 
-type Handler = Pick<Binding, 'pattern' | 'isEventHandler' | 'method' | 'extras' | 'callback'>;
+/** One binding for each pattern, since handlers of events may share one. */
+export function onePerPattern(bindings: readonly Binding[]): Binding[] {
+  return [...new Map(bindings.map((binding) => [binding.pattern, binding])).values()];
+}
 
 export function describeHandler({ method, pattern }: Pick<Binding, 'method' | 'pattern'>): string {
   return `${method?.label ?? 'The handler'} (${JSON.stringify(pattern)})`;
 }
 
 /**
- * The handlers by endpoint and pattern. Nest's own table has one chain per pattern, so a pattern
+ * The handlers of a server, each with its endpoint. Nest's own table has one chain per pattern, so a pattern
  * on two subscriptions would run both handlers for each copy.
  */
 export class Bindings {
-  private readonly byEndpoint = new Map<string, Map<string, Binding[]>>();
+  readonly all: Binding[] = [];
   /** Nest cannot report an error while it adds handlers, so these are thrown by `listen`. */
   private readonly problems: string[] = [];
   private controllers: Type[] = [];
@@ -48,12 +51,10 @@ export class Bindings {
   constructor(
     private readonly connectionName: string,
     readonly endpoints: EndpointConfig[],
-  ) {
-    for (const { name } of endpoints) this.byEndpoint.set(name, new Map());
-  }
+  ) {}
 
-  of(endpoint: string): Map<string, Binding[]> {
-    return this.byEndpoint.get(endpoint) ?? new Map();
+  of(endpoint: string): Binding[] {
+    return this.all.filter((binding) => binding.endpoint === endpoint);
   }
 
   /** Call it before the handlers of these controllers are added. */
@@ -67,7 +68,7 @@ export class Bindings {
   }
 
   /** These bindings or, if Nest has not added the handlers yet, new ones with the handlers that it will add. */
-  orThoseOf(controllers: Type[]): Bindings {
+  expectedFrom(controllers: Type[]): Bindings {
     if (this.all.length > 0 || this.problems.length > 0 || this.endpoints.length === 0) return this;
     const bindings = new Bindings(this.connectionName, this.endpoints);
     bindings.inspect(controllers);
@@ -95,63 +96,50 @@ export class Bindings {
       if (isOurs) this.problems.push(unusablePattern(given, label || 'A handler', error));
       return undefined;
     }
+    if (!isOurs) return pattern;
     // The text of an object pattern may have a * between two dots too.
     const mayBeWildcard = typeof given === 'string' && hasWildcard(given);
-    if (isOurs) this.bind({ pattern, isEventHandler, method, extras, callback }, mayBeWildcard);
+    const problem = this.bind({ pattern, isEventHandler, method, extras, callback }, mayBeWildcard);
+    if (problem) this.problems.push(`${describeHandler({ method, pattern })} ${problem}`);
     return pattern;
   }
 
-  private bind(handler: Handler, mayBeWildcard: boolean): void {
+  /** Returns why the handler cannot be bound, if it cannot. The text continues a sentence that names the handler. */
+  private bind(
+    handler: Pick<Binding, 'pattern' | 'isEventHandler' | 'method' | 'extras' | 'callback'>,
+    mayBeWildcard: boolean,
+  ): string | undefined {
     const { pattern, isEventHandler } = handler;
     const { endpoint: named } = handler.extras as HandlerExtras;
-    const who = describeHandler(handler);
-
-    if (this.endpoints.length === 0) {
-      return void this.problems.push(
-        `${who} has nothing to receive from. Give the server a "queue", or "endpoints".`,
-      );
-    }
+    if (this.endpoints.length === 0)
+      return 'has nothing to receive from. Give the server a "queue", or "endpoints".';
     const only = this.endpoints.length === 1 ? this.endpoints[0].name : DEFAULT_NAME;
     const endpoint = this.endpoints.find(({ name }) => name === (named ?? only));
     if (!endpoint) {
       const names = this.endpoints.map(({ name }) => `"${name}"`).join(', ');
-      const fault =
-        named === undefined
-          ? 'must name its endpoint, as in { endpoint: ... }'
-          : `names the endpoint "${named}", which does not exist`;
-      return void this.problems.push(`${who} ${fault}. The endpoints are: ${names}.`);
+      return named === undefined
+        ? `must name its endpoint, as in { endpoint: ... }. The endpoints are: ${names}.`
+        : `names the endpoint "${named}", which does not exist. The endpoints are: ${names}.`;
     }
 
-    const problem = mayBeWildcard ? wildcardProblem(pattern, isEventHandler, endpoint) : undefined;
-    if (problem) return void this.problems.push(`${who} ${problem}`);
-    if (endpoint.broadcast && !isEventHandler) {
-      return void this.problems.push(
-        `${who} answers requests, but on the broadcast endpoint "${endpoint.name}" every replica would answer. Give it an endpoint with a queue.`,
-      );
-    }
+    const { name, address, broadcast, wildcards } = endpoint;
+    const problem = mayBeWildcard && wildcardProblem(pattern, isEventHandler, endpoint);
+    if (problem) return problem;
+    if (broadcast && !isEventHandler)
+      return `answers requests, but on the broadcast endpoint "${name}" every replica would answer. Give it an endpoint with a queue.`;
+    const sibling = this.all.find((other) => other.endpoint === name && other.pattern === pattern);
+    if (sibling && !(isEventHandler && sibling.isEventHandler))
+      return `shares its pattern with ${sibling.method?.label ?? 'another handler'} on the endpoint "${name}". Only event handlers may.`;
 
-    const siblings = this.of(endpoint.name).get(pattern) ?? [];
-    if (siblings.length > 0 && !(isEventHandler && siblings[0].isEventHandler)) {
-      return void this.problems.push(
-        `${who} shares its pattern with ${siblings[0].method?.label ?? 'another handler'} on the endpoint "${endpoint.name}". Only event handlers may.`,
-      );
-    }
-    const binding = {
+    const isWildcard = mayBeWildcard && wildcards === true;
+    this.all.push({
       ...handler,
-      endpoint: endpoint.name,
-      entityPath: pathOf(endpoint.address),
-      isWildcard: mayBeWildcard && endpoint.wildcards === true,
-      isBroadcast: endpoint.broadcast,
-    };
-    this.of(endpoint.name).set(pattern, [...siblings, binding]);
-  }
-
-  get hasControllerMethods(): boolean {
-    return this.all.some(({ method }) => method !== undefined);
-  }
-
-  private get all(): Binding[] {
-    return [...this.byEndpoint.values()].flatMap((patterns) => [...patterns.values()].flat());
+      endpoint: name,
+      entityPath: pathOf(address),
+      isWildcard,
+      isBroadcast: broadcast,
+    });
+    return undefined;
   }
 
   /** One log line for each handler. */
@@ -162,18 +150,35 @@ export class Bindings {
     });
   }
 
-  assertSound(): void {
+  assertValid(): void {
     if (this.problems.length > 0) throw new ConfigurationError(this.problems.join('\n'));
-    const bare = this.endpoints.find(
+    const unserved = this.endpoints.find(
       ({ name, unhandled }) =>
-        this.of(name).size === 0 && unhandled !== 'complete' && typeof unhandled !== 'function',
+        this.of(name).length === 0 && unhandled !== 'complete' && typeof unhandled !== 'function',
     );
-    if (bare) {
+    if (unserved) {
       throw new ConfigurationError(
-        `The endpoint "${bare.name}" has no handler, and would dead-letter every message. Handlers must be methods of a registered controller.`,
+        `The endpoint "${unserved.name}" has no handler, and would dead-letter every message. Handlers must be methods of a registered controller.`,
       );
     }
   }
+}
+
+function wildcardProblem(
+  pattern: string,
+  isEventHandler: boolean,
+  { name, wildcards, address, deserializer, rules = {} }: EndpointConfig,
+): string | undefined {
+  if (wildcards === undefined) {
+    return `has * or # as a word. Set "wildcards" on the endpoint "${name}": true to match by them, or false to take the pattern literally. If the handler is for another transport, name that transport in its decorator.`;
+  }
+  if (!wildcards) return undefined;
+  if (!isEventHandler) return 'answers requests, and wildcards are for events only. Give it exact patterns.';
+  const isReplaced = Object.values(rules).some(({ replaces }) => replaces === pattern);
+  const reason = address.subscription !== undefined && !deserializer && !isReplaced && whyNoRuleFor(pattern);
+  return reason
+    ? `has a pattern that no rule of a subscription can match exactly: ${reason}. Write it as several patterns, or declare a rule that "replaces" it.`
+    : undefined;
 }
 
 function unusablePattern(pattern: unknown, label: string, error: unknown): string {

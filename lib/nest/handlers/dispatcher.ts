@@ -111,7 +111,7 @@ export class Dispatcher {
     return route;
   }
 
-  /** They run one at a time, so that the concurrency limits count handlers. Each runs even if another has failed. */
+  /** The handlers run one at a time, so that the concurrency limits count handlers. Each runs even if another has failed. */
   private async runHandlers(handlers: NextCall[], call: HandlerCall): Promise<CallResult> {
     const { committer } = this.parts;
     const { sends, request } = call;

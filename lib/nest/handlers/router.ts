@@ -1,5 +1,5 @@
 import { wildcardMatcher, wildcardsOverlap } from '../../message/wildcard.js';
-import type { Binding } from './bindings.js';
+import { onePerPattern, type Binding } from './bindings.js';
 
 /** The handlers that run for a message. Messages with the same handlers get the same object. */
 export interface Match {
@@ -14,16 +14,17 @@ interface Wildcard extends Match {
 
 /** Finds the handlers of one endpoint for the pattern of a message. */
 export class Router {
-  readonly bindings: Binding[];
   private readonly exact = new Map<string, Match>();
   /** The most specific one is first. */
   private readonly wildcards: Wildcard[];
   /** The sets of wildcards that have matched together. Senders cannot add to them by making up subjects. */
   private readonly combinations = new Map<string, Match>();
 
-  constructor(patterns: Map<string, Binding[]>) {
-    this.bindings = [...patterns.values()].flat();
-    const all = Array.from(patterns, ([declared, bindings]) => ({ declared, bindings }));
+  constructor(readonly bindings: readonly Binding[]) {
+    const all = onePerPattern(bindings).map(({ pattern: declared }) => ({
+      declared,
+      bindings: bindings.filter(({ pattern }) => pattern === declared),
+    }));
     this.wildcards = all
       .filter(({ bindings }) => bindings[0].isWildcard)
       .sort((a, b) => compareSpecificity(a.declared, b.declared))

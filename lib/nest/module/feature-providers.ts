@@ -84,10 +84,10 @@ export function featureProviders(options: ServiceBusFeatureAsyncOptions): {
 
 function assertSameNames(kind: string, announced: string[], given: object = {}): void {
   const names = Object.keys(given);
-  const odd =
+  const unmatched =
     announced.find((name) => !names.includes(name)) ?? names.find((name) => !announced.includes(name));
-  if (odd === undefined) return;
+  if (unmatched === undefined) return;
   throw new ConfigurationError(
-    `ServiceBusModule.forFeatureAsync: "${odd}" must be both listed in "${kind}" and returned by useFactory.`,
+    `ServiceBusModule.forFeatureAsync: "${unmatched}" must be both listed in "${kind}" and returned by useFactory.`,
   );
 }

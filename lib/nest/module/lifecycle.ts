@@ -9,7 +9,6 @@ import { Invocation } from '../handlers/invocation.js';
 import type { IncomingMiddleware } from '../handlers/middleware.js';
 import { handlersOf, wrapHandler } from '../internals/metadata.js';
 import { classesOf, startModule } from '../internals/modules.js';
-import type { ServerHost } from '../server/endpoint-factory.js';
 import type { ServiceBusServer } from '../server/server.js';
 import { SenderRegistry } from './sender-registry.js';
 import { DEFAULT_NAME } from './tokens.js';
@@ -21,7 +20,7 @@ const LISTEN_REMINDER_MS = 5_000;
  * stop, so no handler meets a provider that is not ready or no longer there.
  */
 @Injectable()
-export class Lifecycle implements ServerHost, OnModuleInit, OnApplicationBootstrap, OnModuleDestroy {
+export class Lifecycle implements OnModuleInit, OnApplicationBootstrap, OnModuleDestroy {
   /** Middleware for every server of the app. Add to it before `listen`, from a constructor or a factory. */
   readonly middleware: IncomingMiddleware[] = [];
   /** By connection name. */
@@ -72,10 +71,10 @@ export class Lifecycle implements ServerHost, OnModuleInit, OnApplicationBootstr
     refuseRequestScopedBatches(this.modules);
     const controllers = classesOf(this.modules, 'controllers');
     for (const provider of classesOf(this.modules, 'providers')) {
-      const [stray] = controllers.has(provider) ? [] : handlersOf(provider);
-      if (!stray) continue;
+      const [misplaced] = controllers.has(provider) ? [] : handlersOf(provider);
+      if (!misplaced) continue;
       throw new ConfigurationError(
-        `${provider.name}.${stray.name} has a pattern, but Nest finds handlers only on controllers. Move ${provider.name} from "providers" to "controllers".`,
+        `${provider.name}.${misplaced.name} has a pattern, but Nest finds handlers only on controllers. Move ${provider.name} from "providers" to "controllers".`,
       );
     }
     for (const controller of controllers) {

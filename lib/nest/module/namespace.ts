@@ -91,7 +91,7 @@ export class Namespace {
     this.outgoing.use(sendTracing(this.connection.host));
     this.outgoing.use(sendMetrics(this.connection.host));
     this.senders = new SenderFactory(this.connection, this.outgoing);
-    this.largeBodies = this.carryLargeBodies(options);
+    this.largeBodies = this.setUpLargeBodies(options);
     this.provisioner = new Provisioner(options.provision, this.connection, this.logger);
     this.override?.register(this);
   }
@@ -111,13 +111,13 @@ export class Namespace {
 
   /** Provisions and checks whatever has been registered since it last succeeded. */
   prepare(): Promise<void> {
-    const prepared = this.preparing.then(() => this.prepareRest());
+    const prepared = this.preparing.then(() => this.prepareNew());
     this.preparing = Promise.allSettled([prepared]);
     return prepared;
   }
 
   /** Warns if a step of the start takes long, because the start waits half a minute for a broker that is down. */
-  async explainDelay(step: Promise<unknown>): Promise<void> {
+  async warnIfSlow(step: Promise<unknown>): Promise<void> {
     if (!(await endsWithin(this.connection.operationTimeoutMs / 3, step))) {
       const { host } = this.connection;
       const hint = /^(localhost|127\.|\[::1\])/.test(host)
@@ -138,7 +138,7 @@ export class Namespace {
     return this.closing;
   }
 
-  private carryLargeBodies(options: LargeBodyOptions): LargeBodySettings {
+  private setUpLargeBodies(options: LargeBodyOptions): LargeBodySettings {
     const settings = largeBodySchema.parse(options);
     if (settings.claimCheck && this.override) settings.claimCheck.store = this.override.bodyStore;
     const claimCheck = settings.claimCheck && new ClaimCheck(settings.claimCheck);
@@ -148,9 +148,9 @@ export class Namespace {
     return settings;
   }
 
-  private async prepareRest(): Promise<void> {
+  private async prepareNew(): Promise<void> {
     const [requirements, checks] = [this.requirements.slice(this.providedCount), [...this.checks]];
-    await this.explainDelay(this.provisioner.provide(requirements));
+    await this.warnIfSlow(this.provisioner.provide(requirements));
     this.providedCount += requirements.length;
 
     const results = await Promise.allSettled(checks.map((check) => check()));

@@ -107,7 +107,7 @@ function namespaceHooks(
 function queueRequirementsOf(server: ServiceBusServer): EntityRequirement[] {
   return server.endpointConfigs
     .filter(({ address }) => address.subscription === undefined)
-    .flatMap((endpoint) => requirementsOf(endpoint, new Map()))
+    .flatMap((endpoint) => requirementsOf(endpoint, []))
     .filter(({ use }) => use === 'receive');
 }
 

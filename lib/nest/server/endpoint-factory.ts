@@ -1,72 +1,32 @@
-import type { Log } from '../../common/log.js';
 import { LargeBodyReader } from '../../large-bodies/reader.js';
 import { Endpoint } from '../../processing/endpoint.js';
-import type { Isolation } from '../../processing/isolation.js';
 import { RateLimiter } from '../../processing/rate-limit/rate-limiter.js';
-import type { OutageEvidence } from '../../processing/settling/breaker.js';
 import { endpointTelemetry } from '../../telemetry/endpoint-telemetry.js';
 import { Transactions } from '../../transactions/transactions.js';
 import { BatchHandlers } from '../batches/batch-handlers.js';
 import { batchDeclarationIn } from '../batches/batch-pattern.js';
 import { replyCheck } from '../contracts/reply-check.js';
-import type { Binding } from '../handlers/bindings.js';
 import { Dispatcher } from '../handlers/dispatcher.js';
 import { incomingHook } from '../handlers/incoming-hook.js';
 import type { IncomingMiddleware } from '../handlers/middleware.js';
 import { Committer } from '../handlers/pending-sends.js';
 import { rateLimit } from '../handlers/rate-limit.js';
-import type { ReplyServices } from '../handlers/reply-services.js';
 import { Responder } from '../handlers/responder.js';
 import { Router } from '../handlers/router.js';
 import { unhandledMessages } from '../handlers/unhandled.js';
-import type { Namespace } from '../module/namespace.js';
 import { namespaceOverrideScope, type NamespaceOverride } from '../module/namespace-override.js';
-import type { SenderRegistry } from '../module/sender-registry.js';
 import { EndpointLogger } from './endpoint-logger.js';
-import type { ServerEvents } from './events.js';
 import type { EndpointConfig } from './server-options.js';
+import type { ServerRuntime } from './server-runtime.js';
 import { transactionalCommit } from './transactional.js';
 
-/** What the module gives the servers of an app. */
-export interface ServerHost {
-  /** What other modules have added, such as the inbox. */
-  readonly middleware: readonly IncomingMiddleware[];
-  readonly senders: SenderRegistry;
-  readonly isolation: Isolation;
-  /** Calls back once the app's init hooks have ended, which may be at once. */
-  whenReady(start: () => void): void;
-}
-
-export interface ServerParts {
-  namespace: Namespace;
-  /** Absent without the module. */
-  host: ServerHost | undefined;
-  /** Runs Nest's processing hooks. */
-  processingHooks: IncomingMiddleware;
-  log: Log;
-  events: ServerEvents;
-}
-
-/** What the endpoints of one server share. */
-export interface SharedParts extends ServerParts {
-  isolation: Isolation;
-  outageEvidence: OutageEvidence;
-  replies: ReplyServices;
-  closed: AbortSignal;
-  onStateChange: () => void;
-}
-
 /** Builds an endpoint from its parts. This is where a feature's middleware gets its place. */
-export function createEndpoint(
-  settings: EndpointConfig,
-  patterns: Map<string, Binding[]>,
-  server: SharedParts,
-): Endpoint {
-  const { namespace, host, log, events, onStateChange } = server;
+export function createEndpoint(settings: EndpointConfig, server: ServerRuntime): Endpoint {
+  const { namespace, lifecycle } = server;
   const { connection, senders, override } = namespace;
   const transactions = settings.transactional ? new Transactions(connection) : undefined;
   const commitStrategy = transactions && transactionalCommit(settings.name, transactions, namespace);
-  const router = new Router(patterns);
+  const router = new Router(server.bindings.of(settings.name));
   const declaredPatternOf = (pattern: string | undefined): string | undefined =>
     router.match(pattern)?.declared;
   const telemetry = endpointTelemetry(
@@ -77,7 +37,7 @@ export function createEndpoint(
       activity: () => endpoint.activity,
       meteredSessions: settings.sessions ? () => endpoint : undefined,
     },
-    server.closed,
+    server.closed.signal,
   );
   const responder = new Responder(server.replies, settings);
   const limiter = RateLimiter.of(settings);
@@ -89,7 +49,7 @@ export function createEndpoint(
     router,
     responder,
     largeBodies: new LargeBodyReader(namespace.largeBodies),
-    committer: new Committer(host?.senders, commitStrategy),
+    committer: new Committer(lifecycle?.senders, commitStrategy),
     unhandled: unhandledMessages(settings, connection, responder),
     // Within each stage, the first is the outermost.
     middleware: [
@@ -100,7 +60,7 @@ export function createEndpoint(
       incomingHook(namespace.hooks.incoming, responder),
       responder,
       batches ?? {},
-      ...(host?.middleware ?? []),
+      ...(lifecycle?.middleware ?? []),
       replyCheck,
     ],
   });
@@ -115,7 +75,13 @@ export function createEndpoint(
     handler: dispatch,
     admission: limiter ?? batches?.admission,
     declaredPatternOf,
-    observer: new EndpointLogger(settings.name, log, events, onStateChange, telemetry.metrics),
+    observer: new EndpointLogger(
+      settings.name,
+      server.log,
+      server.events,
+      server.publishStatus,
+      telemetry.metrics,
+    ),
     isolation: server.isolation,
     outageEvidence: server.outageEvidence,
     openSource: (address, receiveMode) =>

@@ -21,7 +21,7 @@ export class EndpointGroup {
   /** Without `mayReceive` they stay paused, whatever the app asks for. */
   constructor(
     readonly configs: EndpointConfig[],
-    private readonly mayReceive: boolean,
+    readonly mayReceive: boolean,
   ) {
     this.names = configs.map(({ name }) => name);
     this.toResume = new Set(

@@ -1,21 +1,18 @@
 import type { EntityRequirement, ReceiveRequirement } from '../../topology/declarations.js';
 import { matchesAll } from '../../topology/rules/rules.js';
-import type { Binding, Bindings } from '../handlers/bindings.js';
+import { onePerPattern, type Binding, type Bindings } from '../handlers/bindings.js';
 import type { EndpointConfig } from './server-options.js';
 
 /** What the endpoints of a server need in their namespace. It throws if a handler could not be bound. */
 export function serverRequirementsOf(bindings: Bindings): EntityRequirement[] {
-  bindings.assertSound();
+  bindings.assertValid();
   return bindings.endpoints.flatMap((endpoint) => requirementsOf(endpoint, bindings.of(endpoint.name)));
 }
 
 /** What an endpoint with these handlers needs in its namespace. */
-export function requirementsOf(
-  settings: EndpointConfig,
-  patterns: Map<string, Binding[]>,
-): EntityRequirement[] {
+export function requirementsOf(settings: EndpointConfig, handlers: Binding[]): EntityRequirement[] {
   const { address, sessions, retry, deserializer, entity, rules, broadcast } = settings;
-  const bindings = Array.from(patterns.values(), ([first]) => first);
+  const bindings = onePerPattern(handlers);
   const shared = { owner: `the endpoint "${settings.name}"`, maxAttempts: retry.maxAttempts };
   const receive: EntityRequirement = {
     ...shared,

@@ -141,11 +141,14 @@ function defined(options: object): object {
   return Object.fromEntries(Object.entries(options).filter(([, value]) => value !== undefined));
 }
 
-/** The entities that an endpoint receives from, in lower case. */
-export function pathsReadBy({ address, retry }: EndpointConfig): string[] {
-  return [pathOf(address), ...(retry.queue === undefined ? [] : [retry.queue])].map((path) =>
-    path.toLowerCase(),
-  );
+/** The paths that an endpoint receives from: its entity, and its retry queue if it has one. */
+export function pathsOf({ address, retry }: EndpointConfig): string[] {
+  return retry.queue === undefined ? [pathOf(address)] : [pathOf(address), retry.queue];
+}
+
+/** The same paths in lower case, which is how the broker compares them. */
+export function pathsReadBy(endpoint: EndpointConfig): string[] {
+  return pathsOf(endpoint).map((path) => path.toLowerCase());
 }
 
 function refuseSharedEntities(endpoints: EndpointConfig[]): void {

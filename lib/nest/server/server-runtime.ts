@@ -1,68 +1,72 @@
+import { Logger } from '@nestjs/common';
 import { detached } from '../../common/detached.js';
 import { ClosedError } from '../../common/errors.js';
-import { endsWithin } from '../../common/timers.js';
+import { Listeners } from '../../common/listeners.js';
 import { retryWhileUnavailable } from '../../connection/retry.js';
 import { Isolation } from '../../processing/isolation.js';
 import { fitToDeliveryLimit } from '../../processing/parking/delivery-limit.js';
 import { isReplayProcess } from '../../processing/reprocessing/replay-offer.js';
 import { OutageEvidence } from '../../processing/settling/breaker.js';
-import type { Bindings } from '../handlers/bindings.js';
-import { createReplyServices } from '../handlers/reply-services.js';
+import { Bindings } from '../handlers/bindings.js';
+import type { IncomingMiddleware } from '../handlers/middleware.js';
+import { ReplyServices } from '../handlers/reply-services.js';
 import { unsupportedNest } from '../internals/pipeline.js';
+import type { Lifecycle } from '../module/lifecycle.js';
+import type { Namespace } from '../module/namespace.js';
 import type { BoundApp } from './bound-app.js';
-import { createEndpoint, type SharedParts, type ServerParts } from './endpoint-factory.js';
+import { createEndpoint } from './endpoint-factory.js';
 import { EndpointGroup } from './endpoint-group.js';
-import type { ServiceBusStatus } from './events.js';
+import type { ServerEvents, ServiceBusStatus } from './events.js';
 import { offerReplay } from './reprocessing.js';
 import { serverRequirementsOf } from './requirements.js';
 import type { EndpointConfig, ServerConfig } from './server-options.js';
 
-const CLOSE_REPLIES_MS = 250;
-
-/** Starts and stops the endpoints of a server, and says what its status is. */
+/** Starts and stops the endpoints of a server, and holds what they share. */
 export class ServerRuntime {
+  readonly log = new Logger('ServiceBusServer');
+  readonly events: ServerEvents = new Listeners('server', ['error', 'outcome', 'breaker', 'gap'], this.log);
+  readonly outageEvidence = new OutageEvidence();
+  readonly closed = new AbortController();
+  readonly bindings: Bindings;
   readonly endpoints: EndpointGroup;
+  readonly replies: ReplyServices;
+  readonly isolation: Isolation;
   /** Absent if the handlers were added by hand, and not by Nest. */
   boundApp?: BoundApp;
-  private readonly shared: SharedParts;
-  private readonly closed = new AbortController();
-  private readonly isForReplay = isReplayProcess();
   private areRequirementsDeclared = false;
   private closing?: Promise<void>;
 
   constructor(
     private readonly config: ServerConfig,
-    private readonly bindings: Bindings,
-    parts: ServerParts,
+    readonly namespace: Namespace,
+    /** Absent without the module. */
+    readonly lifecycle: Lifecycle | undefined,
+    readonly processingHooks: IncomingMiddleware,
     private readonly onStatus: (status: ServiceBusStatus) => void,
   ) {
-    this.endpoints = new EndpointGroup(config.endpoints, !this.isForReplay);
-    this.shared = {
-      ...parts,
-      replies: createReplyServices(parts.namespace, config.endpoints, parts.log),
-      isolation: parts.host?.isolation ?? new Isolation(),
-      outageEvidence: new OutageEvidence(),
-      closed: this.closed.signal,
-      onStateChange: () => this.publishStatus(),
-    };
+    this.bindings = new Bindings(namespace.name, config.endpoints);
+    this.endpoints = new EndpointGroup(config.endpoints, !isReplayProcess());
+    this.replies = new ReplyServices(namespace, config.endpoints, this.log);
+    this.isolation = lifecycle?.isolation ?? new Isolation();
+    namespace.provisioner.onGap = (endpoint) => this.events.emit('gap', endpoint);
   }
 
   declareRequirements(): void {
     if (this.areRequirementsDeclared) return;
-    this.shared.namespace.require(...serverRequirementsOf(this.bindings));
+    this.namespace.require(...serverRequirementsOf(this.bindings));
     this.areRequirementsDeclared = true;
   }
 
   /** Resolves when receiving can work. With the module, it begins only once the app's init hooks have ended. */
   async start(): Promise<void> {
-    const { namespace, host, log } = this.shared;
-    for (const line of this.bindings.describe()) log.log(line);
+    const { namespace, bindings, lifecycle } = this;
+    for (const line of bindings.describe()) this.log.log(line);
     this.declareRequirements();
-    if (!this.boundApp && this.bindings.hasControllerMethods) throw unsupportedNest();
+    if (!this.boundApp && bindings.all.some(({ method }) => method)) throw unsupportedNest();
     await this.boundApp?.observed;
     await namespace.prepare();
-    await namespace.explainDelay(Promise.all(this.config.endpoints.map((config) => this.open(config))));
-    if (host) host.whenReady(() => this.startReceiving());
+    await namespace.warnIfSlow(Promise.all(this.config.endpoints.map((config) => this.open(config))));
+    if (lifecycle) lifecycle.whenReady(() => this.startReceiving());
     else this.startReceiving();
   }
 
@@ -70,18 +74,21 @@ export class ServerRuntime {
     return (this.closing ??= detached(() => this.shutDown()));
   }
 
-  publishStatus(): void {
+  readonly publishStatus = (): void => {
     const states = Object.values(this.endpoints.activity).map(({ state }) => state);
     if (this.closed.signal.aborted || states.includes('starting')) return;
     detached(() => this.onStatus(states.includes('reconnecting') ? 'reconnecting' : 'connected'));
-  }
+  };
 
   private async open(config: EndpointConfig): Promise<void> {
-    const { namespace, log, closed } = this.shared;
+    const closed = this.closed.signal;
     const timeoutMs = this.config.startTimeoutMs;
-    const settings = await fitToDeliveryLimit(config, namespace.connection, log, { timeoutMs, closed });
+    const settings = await fitToDeliveryLimit(config, this.namespace.connection, this.log, {
+      timeoutMs,
+      closed,
+    });
     closed.throwIfAborted();
-    const endpoint = createEndpoint(settings, this.bindings.of(settings.name), this.shared);
+    const endpoint = createEndpoint(settings, this);
     this.endpoints.add(settings.name, endpoint);
     await retryWhileUnavailable(() => endpoint.check(), timeoutMs, closed);
   }
@@ -96,21 +103,18 @@ export class ServerRuntime {
     }
     detached(() => this.endpoints.start());
     this.publishStatus();
-    if (!this.isForReplay) return;
-    const { namespace, log } = this.shared;
-    log.log('This process was started to replay dead letters, so its endpoints take no live message.');
+    if (this.endpoints.mayReceive) return;
+    this.log.log('This process was started to replay dead letters, so its endpoints take no live message.');
     const app = this.boundApp?.microservice ?? this;
-    detached(() => offerReplay(namespace.connection.host, this.endpoints, () => app.close()));
+    detached(() => offerReplay(this.namespace.connection.host, this.endpoints, () => app.close()));
   }
 
   private async shutDown(): Promise<void> {
-    const { namespace, host, replies } = this.shared;
     this.closed.abort(new ClosedError('The server is closed.'));
     await this.endpoints.stop();
-    await namespace.provisioner.removeBroadcasts();
-    // A short wait is enough: any reply that is still unsent belongs to a request that was released, and will run again.
-    await endsWithin(CLOSE_REPLIES_MS, Promise.all([replies.senders.close(), replies.streamChecks.close()]));
-    if (!host) await namespace.close();
+    await this.namespace.provisioner.removeBroadcasts();
+    await this.replies.close();
+    if (!this.lifecycle) await this.namespace.close();
     this.onStatus('disconnected');
   }
 }

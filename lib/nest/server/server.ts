@@ -1,8 +1,6 @@
-import { Logger } from '@nestjs/common';
 import { Server, type CustomTransportStrategy, type MessageHandler } from '@nestjs/microservices';
 import { detached } from '../../common/detached.js';
 import { ConfigurationError } from '../../common/errors.js';
-import { Listeners } from '../../common/listeners.js';
 import type { Pattern } from '../../message/message.js';
 import type { EndpointActivity } from '../../processing/endpoint.js';
 import type { ParkedSession } from '../../processing/parking/parked-sessions.js';
@@ -12,17 +10,17 @@ import type { MessageFilter } from '../../processing/reprocessing/dead-letter-sc
 import { toSequenceNumber, type SequenceNumber } from '../../processing/reprocessing/deferred.js';
 import type { RunReport } from '../../processing/reprocessing/run.js';
 import type { SessionSlots } from '../../processing/sessions/slot-usage.js';
-import { Bindings, type Binding } from '../handlers/bindings.js';
+import type { Binding } from '../handlers/bindings.js';
 import { classesOf } from '../internals/modules.js';
 import { ON_BINDING, announceBinding, type Microservice } from '../internals/pipeline.js';
 import { processingHooks } from '../internals/processing-hooks.js';
+import type { Lifecycle } from '../module/lifecycle.js';
 import { Namespace } from '../module/namespace.js';
 import { SERVICE_BUS } from '../module/tokens.js';
 import { DECLARER, type Declarer } from '../topology/declarer.js';
 import { BoundApp } from './bound-app.js';
-import type { ServerHost } from './endpoint-factory.js';
 import type { EndpointGroup } from './endpoint-group.js';
-import type { ServerEvents, ServiceBusServerEvents, ServiceBusStatus } from './events.js';
+import type { ServiceBusServerEvents, ServiceBusStatus } from './events.js';
 import { withCaller } from './reprocessing.js';
 import { serverRequirementsOf } from './requirements.js';
 import { readServerOptions, type EndpointConfig, type ServiceBusServerOptions } from './server-options.js';
@@ -39,30 +37,23 @@ export class ServiceBusServer
   /** @internal */
   readonly [DECLARER]: Declarer = (controllers) => ({
     connectionName: this.namespace.name,
-    requirements: serverRequirementsOf(this.bindings.orThoseOf(controllers)),
+    requirements: serverRequirementsOf(this.runtime.bindings.expectedFrom(controllers)),
   });
-  private readonly events: ServerEvents;
   private readonly namespace: Namespace;
-  private readonly bindings: Bindings;
   private readonly runtime: ServerRuntime;
   private readonly endpoints: EndpointGroup;
   private listening?: Promise<void>;
 
   constructor(options: ServiceBusServerOptions);
   /** @internal */
-  constructor(options: ServiceBusServerOptions, shared: Namespace, host: ServerHost);
-  constructor(options: ServiceBusServerOptions, shared?: Namespace, host?: ServerHost) {
+  constructor(options: ServiceBusServerOptions, shared: Namespace, lifecycle: Lifecycle);
+  constructor(options: ServiceBusServerOptions, shared?: Namespace, lifecycle?: Lifecycle) {
     super();
     announceBinding();
     const config = readServerOptions(options);
-    const log = new Logger('ServiceBusServer');
-    this.events = new Listeners('server', ['error', 'outcome', 'breaker', 'gap'], log);
-    const namespace = shared ?? new Namespace(options);
-    this.namespace = namespace;
-    namespace.provisioner.onGap = (endpoint) => this.events.emit('gap', endpoint);
-    this.bindings = new Bindings(namespace.name, config.endpoints);
-    const parts = { namespace, host, processingHooks: processingHooks(this), log, events: this.events };
-    this.runtime = new ServerRuntime(config, this.bindings, parts, (status) => this._status$.next(status));
+    this.namespace = shared ?? new Namespace(options);
+    const onStatus = (status: ServiceBusStatus): void => this._status$.next(status);
+    this.runtime = new ServerRuntime(config, this.namespace, lifecycle, processingHooks(this), onStatus);
     this.endpoints = this.runtime.endpoints;
   }
 
@@ -72,7 +63,7 @@ export class ServiceBusServer
     isEventHandler = false,
     extras: Binding['extras'] = {},
   ): void {
-    const route = this.bindings.add(pattern, callback, isEventHandler, extras);
+    const route = this.runtime.bindings.add(pattern, callback, isEventHandler, extras);
     if (route === undefined) return;
     // Only getHandlers() reads this map. The base method is not called, because it would chain the callbacks of one pattern.
     this.messageHandlers.set(route, Object.assign(callback, { isEventHandler, extras }));
@@ -96,7 +87,7 @@ export class ServiceBusServer
     event: Name,
     listener: Listener,
   ): void {
-    this.events.on(event, listener);
+    this.runtime.events.on(event, listener);
   }
 
   /** An SDK `ServiceBusClient` for the same namespace. */
@@ -174,7 +165,7 @@ export class ServiceBusServer
   /** @internal */
   [ON_BINDING](microservice: Microservice): void {
     this.runtime.boundApp = new BoundApp(microservice);
-    this.bindings.inspect(classesOf(microservice.container.getModules(), 'controllers'));
+    this.runtime.bindings.inspect(classesOf(microservice.container.getModules(), 'controllers'));
   }
 
   /** @internal The test kit uses it to skip the waits for a breaker, a rate limit or a batch. */

@@ -48,7 +48,7 @@ export function selectConnection(all: AppRequirements[], wanted: string | undefi
   return { connectionName, requirements: chosen.flatMap(({ requirements }) => requirements) };
 }
 
-/** It reads descriptors and skips proxies, so that none of the app's code runs. */
+/** Finds the declarers in an object and its fields. It reads descriptors and skips proxies, so that none of the app's code runs. */
 function collect(holder: unknown, depth: number, found: Set<Declarer>): void {
   if (typeof holder !== 'object' || holder === null || isProxy(holder) || ArrayBuffer.isView(holder)) return;
   const declarer: Declarer | undefined = Object.getOwnPropertyDescriptor(holder, DECLARER)?.value;

@@ -1,4 +1,3 @@
-import { Condition } from '../../common/condition.js';
 import { LockLostError } from '../../common/errors.js';
 import { ShortLivedMap } from '../../common/short-lived-map.js';
 import { endsWithin } from '../../common/timers.js';
@@ -23,7 +22,7 @@ export interface LinkSupervisorListener {
   onRoomForCredit(): void;
 }
 
-export interface LinkSupervisorOptions extends LinkOptions {
+interface LinkSupervisorOptions extends LinkOptions {
   source: Source;
   outage: Outage;
   isRetryQueue: boolean;
@@ -163,7 +162,8 @@ export class TrackedLink implements Origin {
   private received = 0;
   /** Each unsettled message with its position on the link, oldest first. */
   private readonly unsettled = new ShortLivedMap<ReceivedMessage, number>();
-  private readonly condition = new Condition();
+  /** This is set while the link waits to close. */
+  private onAllSettled?: () => void;
   private closing?: Promise<void>;
 
   constructor(
@@ -172,8 +172,7 @@ export class TrackedLink implements Origin {
     readonly isRetryQueue: boolean,
   ) {
     this.path = source.path;
-    if (source.receiveMode === 'peekLock')
-      this.settle = (message, how) => this.settleOnLinkOrByToken(message, how);
+    if (source.receiveMode === 'peekLock') this.settle = this.settleOnLinkOrByToken.bind(this);
   }
 
   /** Whether an old unsettled message is about to stall the link. */
@@ -195,7 +194,7 @@ export class TrackedLink implements Origin {
   closeWhenSettled(): Promise<void> {
     this.closing ??= (async () => {
       await this.link.drain();
-      await this.condition.until(() => this.unsettled.size === 0);
+      if (this.unsettled.size > 0) await new Promise<void>((resolve) => (this.onAllSettled = resolve));
       await this.link.close();
     })();
     return this.closing;
@@ -216,7 +215,7 @@ export class TrackedLink implements Origin {
       await this.source.settleByToken(message, settlement);
     } finally {
       this.unsettled.delete(message);
-      this.condition.changed();
+      if (this.unsettled.size === 0) this.onAllSettled?.();
     }
   }
 }

@@ -256,7 +256,8 @@ export class Processor implements Consumer, LinkSupervisorListener, DeliveryList
 
   private forget(delivery: LockedDelivery): void {
     this.unsettled.delete(delivery);
-    this.services.progress.changed();
-    this.grantCreditSoon();
+    // Shutdown and crash isolation wait for progress, and both stop the receiving first.
+    if (this.services.isReceiving()) this.grantCreditSoon();
+    else this.services.progress.changed();
   }
 }
