@@ -1,12 +1,14 @@
 import { describe, expect, it, jest } from '@jest/globals';
 import { UseFilters, UseInterceptors } from '@nestjs/common';
 import { catchError, lastValueFrom, throwError } from 'rxjs';
+import { RetryLaterException } from '../../lib/index.js';
 import { outcomesOf } from '../processing/consume.js';
 import { events, fail, onBatch, onEvent, onRequest } from '../support/handlers.js';
 import { logs, sendRaw, startApp, startBus, startClient } from '../support/harness.js';
 
 const FRAME = / {4}at .*failure-log\.spec/;
 const retry = { maxAttempts: 2, delayMs: 1 };
+const later = { catch: () => throwError(() => new RetryLaterException({ delayMs: 1 })) };
 const linesWith = (text) => logs.filter((line) => line.includes(text));
 
 async function failTwice(controllers, kind?) {
@@ -22,6 +24,11 @@ describe('the error of a handler', () => {
     ['an event', () => onEvent('e', () => fail('No stock')), undefined],
     ['an event without the module', () => onEvent('e', () => fail('No stock')), 'bare'],
     ['an Observable', () => onEvent('e', () => throwError(() => new Error('No stock'))), undefined],
+    [
+      'a delay that a filter asks for',
+      () => onEvent('e', () => fail('No stock'), {}, UseFilters(later)),
+      undefined,
+    ],
     ['a batch', () => onBatch('e', () => fail('No stock'), { maxWaitMs: 1 }), undefined],
   ])('is logged once for each attempt, with its stack: %s', async (_, controller, kind) => {
     await failTwice([controller()], kind);

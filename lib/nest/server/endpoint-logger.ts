@@ -1,5 +1,5 @@
 import { describeError, printable, redact, summarizeError } from '../../common/error-text.js';
-import { NoHandlerError, TransportError } from '../../common/errors.js';
+import { TransportError } from '../../common/errors.js';
 import type { Log } from '../../common/log.js';
 import { originalIdOf } from '../../message/message.js';
 import type { Delivery } from '../../processing/delivery.js';
@@ -16,6 +16,8 @@ import type { ServerEvents } from './events.js';
 const GUARD_REFUSALS_IN_A_ROW = 5;
 const UNSETTLED_LOG_EVERY_MS = 10_000;
 const MAX_CAUSES = 5;
+/** The warning for these errors has no stack, since there is no fault in the code to find. */
+const RETRIED_WITHOUT_FAULT = ['NoHandlerError', 'RetryLaterException'];
 
 /** Turns what happens at one endpoint into log lines and events. It never logs a body. */
 export class EndpointLogger implements EndpointObserver {
@@ -124,10 +126,8 @@ export class EndpointLogger implements EndpointObserver {
     // A message that the breaker holds is logged at debug level, because the outage has been reported and these would fill the log.
     if (settlement.kind === 'release' && delayMs > 0) return this.logAbout(delivery, 'debug', line);
     const level = outcome === 'retried' ? 'warn' : 'error';
-    // A missing handler and a retry that was asked for are no fault that a stack would help to find.
-    const isPlanned =
-      error instanceof NoHandlerError || (failure.kind === 'failed' && failure.delayMs !== undefined);
-    this.logAbout(delivery, level, line, isPlanned ? undefined : stackOf(error));
+    const needsStack = level === 'error' || !RETRIED_WITHOUT_FAULT.includes(describeError(error).name);
+    this.logAbout(delivery, level, line, needsStack ? stackOf(error) : undefined);
     for (const other of otherErrors)
       this.logAbout(delivery, level, `also had another error. ${describeCause(other)}`, stackOf(other));
   }
