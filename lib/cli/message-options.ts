@@ -43,11 +43,9 @@ export async function readMessage(
 ): Promise<OutgoingMessage> {
   const bytes = file === undefined ? Buffer.from(argument ?? '') : await readInput(terminal, file);
   try {
-    return {
-      ...{ pattern, sessionId, messageId, correlationId, contentType },
-      body: checkBody(bytes, contentType),
-      applicationProperties: property && Object.fromEntries(property),
-    };
+    const body = checkBody(bytes, contentType);
+    const applicationProperties = property && Object.fromEntries(property);
+    return { pattern, sessionId, messageId, correlationId, contentType, body, applicationProperties };
   } catch (cause) {
     throw new Error(`${(cause as Error).message} To send it as it is, pass --content-type.`, { cause });
   }

@@ -162,7 +162,10 @@ function summaryOf(snapshot: MessageSnapshot): Omit<FlowMessage, 'number' | 'ver
   const kind = Property.replyIndex in properties ? 'reply' : replyTo ? 'request' : 'event';
   const traceId = String(properties.traceparent ?? properties['Diagnostic-Id'] ?? '').split('-')[1];
   return {
-    ...{ kind, messageId, pattern: subject, sessionId },
+    kind,
+    messageId,
+    pattern: subject,
+    sessionId,
     sentAt: snapshot.enqueuedTimeUtc.getTime(),
     dueAt: snapshot.scheduledEnqueueTimeUtc?.getTime(),
     group: traceId ?? (kind === 'reply' ? correlationId : undefined) ?? messageId,

@@ -50,7 +50,10 @@ export async function startConsole(options: ConsoleOptions): Promise<RunningCons
   const closing = new AbortController();
   const pace = bus ? undefined : paceFor(connection, options.peeksPerSecond);
   const services: Services = {
-    ...{ connection, pace, named, log },
+    connection,
+    pace,
+    named,
+    log,
     allowWrites: options.allowWrites ?? bus !== undefined,
     overview: new Overview({ connection, pace, signal: closing.signal }, named),
     plans: new Plans(),

@@ -48,14 +48,3 @@ export async function* browse(
   context.signal.throwIfAborted();
   coverage.next = undefined;
 }
-
-export async function peekOne(
-  { connection }: OperationContext,
-  address: SourceAddress,
-  sequenceNumber: Long,
-): Promise<ReceivedMessage | undefined> {
-  for await (const [message] of peekAll(connection.openSource(address), sequenceNumber, 1)) {
-    return message.sequenceNumber!.equals(sequenceNumber) ? message : undefined;
-  }
-  return undefined;
-}

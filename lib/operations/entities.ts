@@ -13,15 +13,10 @@ const MISSING = 'It does not exist.';
 
 /** Lists the named entities, for which Listen is enough, or all of them. A topic's name includes its subscriptions. */
 export async function listEntities(context: OperationContext, named: SourceAddress[] = []): Promise<Listing> {
+  if (named.length === 0) return listAll(context).catch(explainRefusal);
   // The Manage right may be for the named entity alone, and listing needs it for the whole namespace.
-  const mayList = named.length === 0 || (await mayManage(context, named[0].entity));
+  const mayList = await mayManage(context, named[0].entity);
   const all = mayList ? await listAll(context).catch(noneIfUnauthorized) : undefined;
-  if (named.length === 0) {
-    if (all) return all;
-    throw new Error(
-      'Listing was refused. Check the key, and that it has the Manage right (role: Azure Service Bus Data Owner). Without that right, name the entities on the command line.',
-    );
-  }
   if (!all) {
     const entities = await Promise.all(named.map((address) => countByPeeking(context, address)));
     return { entities, wasThrottled: false, wasPeeked: true };
@@ -50,6 +45,14 @@ export function withGrowth(entities: Entity[], earlier: Entity[] = []): Entity[]
     };
     return { ...entity, growth };
   });
+}
+
+function explainRefusal(cause: unknown): never {
+  if (!(cause instanceof UnauthorizedError)) throw cause;
+  throw new Error(
+    'Listing was refused. Check the key, and that it has the Manage right (role: Azure Service Bus Data Owner). Without that right, name the entities on the command line.',
+    { cause },
+  );
 }
 
 function noneIfUnauthorized(error: unknown): undefined {

@@ -1,5 +1,5 @@
 import type Long from 'long';
-import { peekOne } from './browse.js';
+import { peekOne } from '../processing/reprocessing/peek-all.js';
 import type { OperationContext } from './operation.js';
 import { withSender } from './send.js';
 
@@ -9,7 +9,7 @@ export async function cancelScheduled(
   entity: string,
   sequenceNumber: Long,
 ): Promise<void> {
-  const message = await peekOne(context, { entity }, sequenceNumber);
+  const message = await peekOne(context.connection.openSource({ entity }), sequenceNumber);
   if (message?.state !== 'scheduled') {
     throw new Error(
       `"${entity}" has no scheduled message ${sequenceNumber.toString()}. It may have come due, or been cancelled.`,

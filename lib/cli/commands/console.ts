@@ -24,7 +24,9 @@ export function define(command: Command, terminal: Terminal): void {
       const { env, signal } = terminal.processContext;
       const { port, allowWrites = false } = options;
       const running = await openConsole(terminal, '--port', {
-        ...{ port, allowWrites, entities },
+        port,
+        allowWrites,
+        entities,
         connection: await sourceOf(options, env),
         operationTimeoutMs: options.timeout * 1000,
         peeksPerSecond: peeksPerSecondOf(options),

@@ -19,7 +19,9 @@ export const emulating = {
         .links()
         .flatMap(({ role, path }) => (role === 'receiver' ? [path.toLowerCase()] : []));
       return {
-        ...{ version: flow.version, firstNumber: flow.firstNumber, now: bus.now() },
+        version: flow.version,
+        firstNumber: flow.firstNumber,
+        now: bus.now(),
         changed: flow.changedSince(since),
         pathsWithReceiver: [...new Set(received)],
       };

@@ -3,7 +3,7 @@ import { pathOf } from '../../connection/entity.js';
 import { formatOf } from '../../message/content-type.js';
 import { hasClaim } from '../../message/large-body.js';
 import { unpacked } from '../../operations/body.js';
-import { browse, peekOne, type Coverage } from '../../operations/browse.js';
+import { browse, type Coverage } from '../../operations/browse.js';
 import { deadLettersOf } from '../../operations/dead-letters/find.js';
 import { DeadLetterGroups } from '../../operations/dead-letters/groups.js';
 import { describeEntity } from '../../operations/describe.js';
@@ -12,6 +12,7 @@ import { viewOf } from '../../operations/message-view.js';
 import { placesIn, search, type Match } from '../../operations/search.js';
 import { filterOf } from '../../operations/selection.js';
 import { SessionCount, readSessionState } from '../../operations/sessions.js';
+import { peekOne } from '../../processing/reprocessing/peek-all.js';
 import { defineCall } from '../call.js';
 import { address, deadLetters, sequenceNumber, subQueue } from './inputs.js';
 import { rowOf, type MessageRow } from './rows.js';
@@ -30,7 +31,8 @@ export const reading = {
   about: defineCall({
     input: z.object({}),
     run: (_, { connection, allowWrites, emulator }) => ({
-      ...{ host: connection.host, allowWrites },
+      host: connection.host,
+      allowWrites,
       isEmulator: emulator !== undefined,
     }),
   }),
@@ -63,8 +65,11 @@ export const reading = {
 
   messages: defineCall({
     input: z.object({
-      ...{ entity: address, subQueue: subQueue.optional(), from: sequenceNumber.optional() },
-      ...{ cause: z.array(z.string()).optional(), sessionId: z.array(z.string()).optional() },
+      entity: address,
+      subQueue: subQueue.optional(),
+      from: sequenceNumber.optional(),
+      cause: z.array(z.string()).optional(),
+      sessionId: z.array(z.string()).optional(),
       onlyScheduled: z.boolean().optional(),
     }),
     async run({ entity, subQueue, from, onlyScheduled, ...selection }, context) {
@@ -85,7 +90,7 @@ export const reading = {
   message: defineCall({
     input: z.object({ entity: address, subQueue: subQueue.optional(), sequenceNumber }),
     async run({ entity, subQueue, sequenceNumber }, context) {
-      const message = await peekOne(context, { ...entity, subQueue }, sequenceNumber);
+      const message = await peekOne(context.connection.openSource({ ...entity, subQueue }), sequenceNumber);
       if (!message) return null;
       const view = viewOf(unpacked(message));
       const isUtf8 =
@@ -126,7 +131,8 @@ export const reading = {
         isFull: matches.length === SHOWN_MATCHES,
       }));
       await search(context, places, text, {
-        ...{ count: SHOWN_MATCHES, limit },
+        count: SHOWN_MATCHES,
+        limit,
         onMatch({ place, message, field, excerpt }) {
           const { subQueue, ...entity } = place.address;
           matches.push({ ...rowOf(message), entity: pathOf(entity), subQueue, field, excerpt });

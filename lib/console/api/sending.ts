@@ -18,7 +18,10 @@ const field = z
 
 const draft = z.object({
   entity: entityName,
-  ...{ pattern: field, sessionId: field, messageId: field, correlationId: field },
+  pattern: field,
+  sessionId: field,
+  messageId: field,
+  correlationId: field,
   contentType: z.string().min(1),
   body: z.string(),
   properties: z.record(z.string(), z.union([z.string(), z.number(), z.boolean()])).optional(),
@@ -26,11 +29,9 @@ const draft = z.object({
 
 function messageOf(input: z.output<typeof draft>): OutgoingMessage {
   const { pattern, sessionId, messageId, correlationId, contentType, body, properties } = input;
-  return {
-    ...{ sessionId, messageId, correlationId, contentType, applicationProperties: properties },
-    pattern: pattern && normalizeSubject(pattern),
-    body: checkBody(Buffer.from(body), contentType),
-  };
+  const subject = pattern && normalizeSubject(pattern);
+  const fields = { sessionId, messageId, correlationId, contentType, applicationProperties: properties };
+  return { ...fields, pattern: subject, body: checkBody(Buffer.from(body), contentType) };
 }
 
 export const sending = {
@@ -66,7 +67,8 @@ export const sending = {
       const message = messageOf(input);
       context.log(`Sending the request ${JSON.stringify(pattern)} to ${entity}.`);
       return request(context, entity, message, {
-        ...{ replyQueue, timeoutMs: REPLY_TIMEOUT_MS },
+        replyQueue,
+        timeoutMs: REPLY_TIMEOUT_MS,
         onValue: (json) => context.sendItem(json),
       });
     },

@@ -4,8 +4,16 @@ import type { Input } from '../api.js';
 import { Destinations } from '../components/parts.js';
 
 export const EMPTY_DRAFT = {
-  ...{ entity: '', pattern: '', sessionId: '', messageId: '', correlationId: '', replyQueue: '' },
-  ...{ contentType: 'application/json', body: '{}', properties: '', delayMinutes: '' },
+  entity: '',
+  pattern: '',
+  sessionId: '',
+  messageId: '',
+  correlationId: '',
+  replyQueue: '',
+  contentType: 'application/json',
+  body: '{}',
+  properties: '',
+  delayMinutes: '',
 };
 
 /** A message as the form holds it, with each field as text. */
