@@ -13,9 +13,13 @@ export interface MikroOrmConnection {
 const MAX_WAIT_MS = 10_000;
 
 const openCounts = new WeakMap<object, number>();
+const endChecks = new WeakMap<object, () => boolean>();
 const savepointEnded = new Condition();
 /** The savepoints that the caller runs in, each under its parent. */
 const callersSavepoints = new AsyncLocalStorage<Map<object, object>>();
+
+/** MikroORM 7 would let a savepoint be used after its rollback, and the write would then land in its parent. */
+const hasEnded = (transaction: object): boolean => endChecks.get(transaction)?.() ?? false;
 
 /** Wraps the connection's `transactional()`, to learn which savepoints are open and who runs in them. */
 export const trackSavepoints = onceForEach((connection: MikroOrmConnection) => {
@@ -28,8 +32,14 @@ export const trackSavepoints = onceForEach((connection: MikroOrmConnection) => {
       savepointEnded.changed();
     };
     const outer = callersSavepoints.getStore();
-    const tracked = (savepoint: object): unknown =>
-      callersSavepoints.run(new Map(outer).set(parent, savepoint), work, savepoint);
+    const tracked = (savepoint: object): Promise<unknown> => {
+      let isOver = false;
+      endChecks.set(savepoint, () => isOver || hasEnded(parent));
+      const working = callersSavepoints.run(new Map(outer).set(parent, savepoint), async () =>
+        work(savepoint),
+      );
+      return working.finally(() => (isOver = true));
+    };
     count(1);
     return transactional(tracked, options).finally(() => count(-1));
   };
@@ -53,5 +63,6 @@ export async function outsideSavepoints<Result>(
       `Another branch has kept a nested transaction open for ${MAX_WAIT_MS / 1000} s, and its rollback would undo this write. Make the call before or after that transaction.`,
     );
   }
+  if (hasEnded(transaction)) throw new TransactionError('The nested transaction has ended.');
   return run();
 }

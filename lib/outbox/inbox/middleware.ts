@@ -4,13 +4,8 @@ import type { Log } from '../../common/log.js';
 import { originalIdOf } from '../../message/message.js';
 import { describeHandler, type Binding } from '../../nest/handlers/bindings.js';
 import { DeadLetterException } from '../../nest/handlers/exceptions.js';
-import { REQUIRED_MIDDLEWARE } from '../../nest/handlers/middleware.js';
-import type {
-  CallMiddleware,
-  HandlerCall,
-  IncomingMiddleware,
-  RequiredMiddleware,
-} from '../../nest/handlers/middleware.js';
+import { requiredMiddlewareOf } from '../../nest/handlers/middleware.js';
+import type { CallMiddleware, HandlerCall, IncomingMiddleware } from '../../nest/handlers/middleware.js';
 import type { OutboxSettings } from '../options.js';
 import { inboxKeyOf } from '../stored-format.js';
 import { InboxAttempt } from './attempt.js';
@@ -34,8 +29,7 @@ export class InboxMiddleware implements IncomingMiddleware {
   aroundHandler(binding: Binding, siblings: readonly Binding[]): CallMiddleware | undefined {
     const options = optionsOf(binding);
     if (!options) {
-      if ((binding.extras[REQUIRED_MIDDLEWARE] as RequiredMiddleware | undefined)?.name !== this.name)
-        return undefined;
+      if (requiredMiddlewareOf(binding)?.name !== this.name) return undefined;
       throw new ConfigurationError(`${describeHandler(binding)} has @InboxTransaction() but no @Inbox().`);
     }
     if (binding.isBroadcast) {

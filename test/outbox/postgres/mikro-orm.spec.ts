@@ -57,11 +57,12 @@ describe("with the app's own EntityManager of MikroORM", () => {
   });
 
   it('an inbox handler keeps the filters of the request context that hooks.incoming has opened', async () => {
-    const { em, client } = await open();
+    const tenant = { cond: ({ note }) => ({ note }), default: true };
+    const { em, client } = await open({ filters: { tenant } });
     await em.fork().insertMany(Effect, [{ note: 'a' }, { note: 'b' }]);
     const incoming = (context, next) =>
       RequestContext.create(em, () => {
-        em.addFilter('tenant', { note: context.getMessage().messageId });
+        em.setFilterParams('tenant', { note: context.getMessage().messageId });
         return next();
       });
     const seen: string[] = [];
