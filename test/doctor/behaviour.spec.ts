@@ -31,7 +31,7 @@ concurrent('every probe passes on a Standard namespace, within its credits and t
     expect(out).not.toMatch(new RegExp(`127\\.0\\.0\\.1|doctor-|root-secret|RootManage|:${bus.port}`));
     expect(paths(bus)).toEqual(Object.keys(queues));
     expect(created.size).toBe(MAX_ENTITIES + Object.keys(queues).length);
-    expect(bus.operations().billable).toBeLessThan(15_000);
+    expect(bus.operations().billable).toBeLessThan(14_000);
   }),
 );
 
@@ -45,7 +45,13 @@ concurrent('the Basic tier skips what it lacks', () =>
     expect([code, notOk(passed), passed.map(({ id }) => id)]).toEqual([
       0,
       {},
-      ['deferral.by-sequence-number', 'messages.encoding', 'messages.size-limit', 'messages.copy'],
+      [
+        'deferral.by-sequence-number',
+        'messages.encoding',
+        'messages.size-limit',
+        'messages.peek-without-bodies',
+        'messages.copy',
+      ],
     ]);
   }),
 );

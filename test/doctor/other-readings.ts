@@ -205,6 +205,12 @@ export const OTHER_READINGS: Reading[] = [
     ),
   ),
   fails(
+    'sessions.peek-one',
+    'the session is ignored',
+    /not give .* alone/,
+    eachQueue(({ messages: { log } }) => (log.ofSession = (_, at) => log.from(at))),
+  ),
+  fails(
     'sessions.listing',
     'the list is empty',
     /with a message was not/,
@@ -242,6 +248,14 @@ export const OTHER_READINGS: Reading[] = [
     /delivered again/,
     returning('deferred', 'abandoned'),
   ),
+  fails(
+    'deferral.receive-and-delete',
+    'the mode is ignored',
+    /still there/,
+    inStores('receiveDeferred', (receive, numbers, consumer, session) =>
+      receive(numbers, { ...consumer, mode: 'peekLock' }, session),
+    ),
+  ),
   differs(
     'deferral.delivery-count',
     'a deferral is free',
@@ -260,6 +274,15 @@ export const OTHER_READINGS: Reading[] = [
     }),
   ),
 
+  fails(
+    'messages.peek-without-bodies',
+    'the wish is ignored',
+    /with its body/,
+    inQueues('accept', (accept, content, ...rest) => {
+      wrap(content, 'encode', (encode, message, options) => encode(message, { ...options, withBody: true }));
+      return accept(content, ...rest);
+    }),
+  ),
   fails(
     'messages.encoding',
     'fields change',

@@ -76,7 +76,7 @@ function probe(
     async confirm(prefix) {
       terminal.note([
         `The probes create up to ${MAX_ENTITIES} entities named ${prefix}-*, and delete them afterwards.`,
-        'They take up to three minutes and about 15,000 operations.',
+        'They take up to three minutes and about 13,000 operations.',
         ...(probes.some(({ runsAlone }) => runsAlone)
           ? ['At the end they may throttle a Basic or Standard namespace for a few seconds.']
           : []),

@@ -72,6 +72,23 @@ const inSession: Probe = {
   },
 };
 
+const receiveAndDelete: Probe = {
+  id: 'deferral.receive-and-delete',
+  expected: 'The holder of a session can fetch and delete a deferred message in one step.',
+  guarantee: 2,
+  async run(context) {
+    const queue = await context.queue('sessions', [1]);
+    const session = await queue.session();
+    const message = await session.next();
+    await session.link.settle(message, { kind: 'defer' });
+    const fetched = await session.link.receiveDeferred(message.sequenceNumber!, 'receiveAndDelete');
+    if (!fetched) return fails('The deferred message was not found.');
+    return (await queue.peek(0)).length === 0
+      ? ok('The message was gone.')
+      : fails('The message was still there, so a parked session would run it again.');
+  },
+};
+
 const deliveryCount: Probe = {
   id: 'deferral.delivery-count',
   expected: 'Deferring a message of a session counts as one delivery.',
@@ -114,4 +131,4 @@ const nextSession: Probe = {
   },
 };
 
-export const DEFERRAL_PROBES = [bySequenceNumber, inSession, deliveryCount, nextSession];
+export const DEFERRAL_PROBES = [bySequenceNumber, inSession, receiveAndDelete, deliveryCount, nextSession];

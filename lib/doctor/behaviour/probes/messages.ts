@@ -84,6 +84,21 @@ const sizeLimit: Probe = {
   },
 };
 
+const peekWithoutBodies: Probe = {
+  id: 'messages.peek-without-bodies',
+  expected: 'A peek can leave out the bodies, so that a large one does not cut its answer short.',
+  guarantee: 1,
+  async run(context) {
+    const queue = await context.queue('plain', ['a body']);
+    const [{ sequenceNumber }] = await queue.peekAtLeast(1);
+    const [peeked] = await queue.source.peek(sequenceNumber!, 1, { omitBodies: true });
+    if (!peeked?.sequenceNumber!.equals(sequenceNumber!)) return fails('The peek did not give the message.');
+    return bytesOf(peeked)?.length
+      ? fails('The message came with its body.')
+      : ok('It came without its body.');
+  },
+};
+
 const copy: Probe = {
   id: 'messages.copy',
   expected:
@@ -126,4 +141,4 @@ function isStringValue({ body, _rawAmqpMessage }: ReceivedMessage): boolean {
   return _rawAmqpMessage.bodyType === 'value' && body === 'hi';
 }
 
-export const MESSAGE_PROBES = [encoding, sizeLimit, copy];
+export const MESSAGE_PROBES = [encoding, sizeLimit, peekWithoutBodies, copy];

@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
+import Long from 'long';
 import { SessionLockedError } from '../../../common/errors.js';
 import { differs, fails, ok, okIf, skipped } from '../../result.js';
 import { bodiesOf, numbers, type Probe } from '../context.js';
@@ -79,6 +80,21 @@ const peek: Probe = {
   },
 };
 
+const peekOne: Probe = {
+  id: 'sessions.peek-one',
+  expected: 'A peek can ask for the messages of one session without holding it, and gets no others.',
+  guarantee: 2,
+  async run(context) {
+    const queue = await context.queue('sessions', ['own']);
+    await queue.send(['other'], { sessionId: `${context.id}.other` });
+    await queue.peekAtLeast(2);
+    const bodies = bodiesOf(await queue.source.peek(Long.ZERO, 2, { sessionId: context.id }));
+    return isDeepStrictEqual(bodies, ['own'])
+      ? ok("It gave only that session's message.")
+      : fails("It did not give that session's message alone, so resumeSession() could not skip safely.");
+  },
+};
+
 const listing: Probe = {
   id: 'sessions.listing',
   expected: 'The list of sessions has those with messages, and those that have only state.',
@@ -122,4 +138,4 @@ const expiry: Probe = {
   },
 };
 
-export const SESSION_PROBES = [oneHolder, order, state, peek, listing, expiry];
+export const SESSION_PROBES = [oneHolder, order, state, peek, peekOne, listing, expiry];
