@@ -6,7 +6,7 @@ import jestConfig from '../../jest.config.js';
 import { npmInstall, root, run, scratch } from './commands.mjs';
 
 const SPECS = [
-  'test/nest/(events|lifecycle|request-reply|error-ownership|reply-values|batch-pipeline)',
+  'test/nest/(events|lifecycle|request-reply|error-ownership|failure-log|reply-values|batch-pipeline)',
   'test/contracts/',
   'test/context/hooks',
   'test/processing/(processor|retries|reprocessing)',

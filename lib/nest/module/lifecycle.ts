@@ -21,11 +21,13 @@ const LISTEN_REMINDER_MS = 5_000;
  */
 @Injectable()
 export class Lifecycle implements OnModuleInit, OnApplicationBootstrap, OnModuleDestroy {
-  /** Middleware for every server of the app. Add to it before `listen`, from a constructor or a factory. */
+  /** @internal Middleware for every server of the app. Add to it before `listen`, from a constructor or a factory. */
   readonly middleware: IncomingMiddleware[] = [];
   /** By connection name. */
   readonly servers = new Map<string, ServiceBusServer>();
+  /** @internal */
   readonly isolation = new Isolation();
+  /** @internal */
   readonly senders: SenderRegistry;
   private starters: (() => void)[] | undefined = [];
   private readonly stoppers: (() => Promise<void>)[] = [];
