@@ -34,7 +34,7 @@ export class BatchCall {
     const callMethod = (): Promise<unknown> =>
       (this.latestRun = this.latestRun.catch(ignore).then(() => this.runMethod()));
     const callback = async (): Promise<unknown> => intercept([items, context], callMethod);
-    const call = { delivery, data: items, context, sends: { messages: [] } };
+    const call = { delivery, data: items, context, sends: [] };
     // The method is already known, so the wrapper that reports it to an invocation has no part in this one.
     const result = await new Invocation({ ...binding, method: undefined, callback }, call).run();
     this.hasEnded = true;

@@ -34,7 +34,7 @@ export class Member implements BatchMember, MethodStandIn {
     ({ delivery: this.delivery, context: this.context } = call);
     // The context has the body as it is after a download or decompression.
     this.bytes = weightOf(call.context.getMessage().body);
-    this.earlierSends = call.sends.messages.length;
+    this.earlierSends = call.sends.length;
   }
 
   async run(next: NextCall): Promise<CallResult> {
@@ -52,7 +52,7 @@ export class Member implements BatchMember, MethodStandIn {
 
   /** Takes back what an earlier call of the handler has given to this message's `context.send`. */
   forgetSends(): void {
-    this.call.sends.messages.length = this.earlierSends;
+    this.call.sends.length = this.earlierSends;
   }
 
   runInContext<Result>(work: () => Result): Result {

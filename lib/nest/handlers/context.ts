@@ -8,7 +8,6 @@ import type { Delivery } from '../../processing/delivery.js';
 import { abandonAfter } from '../../processing/settling/failure-record.js';
 import { OBSERVER, type PipelineObserver } from '../internals/pipeline.js';
 import { deadLetterSchema, type DeadLetterOptions } from './exceptions.js';
-import type { PendingSends } from './pending-sends.js';
 
 // These keys are global, because an app that both imports and requires the package has two copies of this file.
 export const DELIVERY = Symbol.for('nestjs-servicebus.delivery');
@@ -45,11 +44,10 @@ export class ServiceBusContext extends BaseRpcContext<[ReceivedMessage, string]>
     pattern: string,
     private readonly endpoint: string,
     message = delivery.message,
-    sends: PendingSends = { messages: [] },
   ) {
     super([withOriginalId(message), pattern]);
     this[DELIVERY] = delivery;
-    this[ACTIONS] = new DirectActions(delivery, sends);
+    this[ACTIONS] = new DirectActions(delivery);
   }
 
   /** The SDK's message, with its body undecoded. A message that was retried or resubmitted as a copy shows its original id. */
@@ -132,27 +130,15 @@ export class ServiceBusContext extends BaseRpcContext<[ReceivedMessage, string]>
   }
 }
 
-/** What happens where no middleware intercepts. */
+/** What holds where no middleware intercepts: before the handlers start, and after they have ended. */
 class DirectActions implements MessageActions {
-  constructor(
-    private readonly delivery: Delivery,
-    private readonly sends: PendingSends,
-  ) {}
+  constructor(private readonly delivery: Delivery) {}
 
-  send(sender: string, message: OutgoingMessage): void {
-    const { sends } = this;
-    if (!sends.committer || sends.committing || this.delivery.settlement) throw sendCameTooLate();
-    sends.committer.add(sends, sender, message);
+  send(): never {
+    throw sendCameTooLate();
   }
 
   settle(settlement: Settlement): Promise<void> {
-    const { committer, messages } = this.sends;
-    if (settlement.kind !== 'complete' || !committer || messages.length === 0)
-      return this.settleNow(settlement);
-    return committer.commit(this.delivery, this.sends).then(() => this.settleNow(settlement));
-  }
-
-  private settleNow(settlement: Settlement): Promise<void> {
     const { origin, settlement: earlier } = this.delivery;
     if (!origin.settle) {
       return Promise.reject(new TransportError('With receiveAndDelete there is nothing to settle.'));

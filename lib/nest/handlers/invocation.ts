@@ -41,7 +41,7 @@ export class Invocation implements PipelineObserver {
     private readonly binding: Binding,
     readonly call: HandlerCall,
   ) {
-    this.earlierSends = call.sends.messages.length;
+    this.earlierSends = call.sends.length;
     this.values = call.request && new ReplyValues();
     this.interruption = call.request && new StreamInterruption(call);
   }
@@ -123,7 +123,7 @@ export class Invocation implements PipelineObserver {
   }
 
   private get hasSent(): boolean {
-    return this.call.sends.messages.length > this.earlierSends;
+    return this.call.sends.length > this.earlierSends;
   }
 
   /** An interceptor such as `timeout()` can end the stream while the method runs on. */

@@ -1,12 +1,27 @@
+import type { ReceivedMessage, WireMessage } from '../../message/message.js';
 import type { ReturnAddress } from '../../message/reply.js';
 import type { Delivery } from '../../processing/delivery.js';
-import type { HandlerResult } from '../../processing/handler-result.js';
+import type { Failure, HandlerResult } from '../../processing/handler-result.js';
 import type { Middleware, Next } from '../../processing/middleware.js';
+import type { Sender } from '../../sending/sender.js';
 import type { Method } from '../internals/metadata.js';
 import type { InterceptorStandIn } from '../internals/pipeline.js';
 import type { Binding } from './bindings.js';
 import type { ServiceBusContext } from './context.js';
-import type { PendingSends } from './pending-sends.js';
+
+/** A message that is about to be decoded. Middleware may pass on another `message`, which the handlers then see. */
+export interface Decoding {
+  readonly delivery: Delivery;
+  readonly message: ReceivedMessage;
+  /** Ends an attempt whose body could not be read. The caller of a request is told, unless it will run again. */
+  readonly fail: Next<Failure>;
+}
+
+/** A message that a handler has given to `context.send`. */
+export interface PendingSend {
+  sender: Sender;
+  message: WireMessage;
+}
 
 /** The way back to the caller of a request. */
 export interface RequestCall {
@@ -30,7 +45,8 @@ export interface HandlerCall {
   readonly delivery: Delivery;
   readonly data: unknown;
   readonly context: ServiceBusContext;
-  readonly sends: PendingSends;
+  /** What the handlers have given to `context.send` so far. Middleware may take messages back by shortening it. */
+  readonly sends: PendingSend[];
   /** Absent for an event. */
   readonly request?: RequestCall;
   /** The database transaction that the handler works in. It ends with this call. */
@@ -59,7 +75,7 @@ export type CallMiddleware = Middleware<HandlerCall, CallResult>;
 export type NextCall = Next<HandlerCall, CallResult>;
 
 /**
- * The one way for a feature to take part in the handling of a message. It has three stages, outermost first.
+ * The one way for a feature to take part in the handling of a message. It has four stages, outermost first.
  * The last two are asked once, and return nothing where the feature is not needed, so that it costs a message nothing.
  */
 export interface IncomingMiddleware {
@@ -67,6 +83,8 @@ export interface IncomingMiddleware {
   readonly name?: string;
   /** Runs around a whole attempt, before the body is decoded. */
   readonly aroundDelivery?: Middleware<Delivery>;
+  /** Runs around the decoding and the handlers, but not for a message that is known to have no handler. */
+  readonly aroundDecoding?: Middleware<Decoding>;
   /** Runs around all handlers of a message. It is asked when these handlers get their first message. */
   aroundPattern?(bindings: readonly Binding[]): CallMiddleware | undefined;
   /** For a feature that can be switched on in a running app. It calls the listener to have `aroundPattern` asked again. */

@@ -1,25 +1,19 @@
 import { ConfigurationError } from '../../common/errors.js';
+import type { Settlement } from '../../connection/settlement.js';
 import type { OutgoingMessage, WireMessage } from '../../message/message.js';
 import type { ReturnAddress } from '../../message/reply.js';
 import type { Delivery } from '../../processing/delivery.js';
 import type { Sender } from '../../sending/sender.js';
 import type { SenderRegistry } from '../module/sender-registry.js';
-import type { CallResult, HandlerCall, RequestCall } from './middleware.js';
-
-interface PendingSend {
-  sender: Sender;
-  message: WireMessage;
-}
-
-/** What the handlers of one message have given to `context.send`. */
-export interface PendingSends {
-  readonly messages: PendingSend[];
-  /** This is set only while the handlers run, and nothing can be added without it. */
-  committer?: Committer;
-  /** The replies that wait behind the messages. */
-  replies?: unknown[];
-  committing?: Promise<void>;
-}
+import { ACTIONS, sendCameTooLate, type MessageActions } from './context.js';
+import type {
+  CallMiddleware,
+  CallResult,
+  HandlerCall,
+  IncomingMiddleware,
+  NextCall,
+  PendingSend,
+} from './middleware.js';
 
 export interface PendingReplies {
   address: ReturnAddress;
@@ -52,51 +46,59 @@ const PLAIN_COMMIT: CommitStrategy = {
   },
 };
 
-/** Makes `context.send` work: it keeps the messages, and sends them when the handlers have succeeded. */
-export class Committer {
-  /** The registry is absent on a server without the module. */
+/** Makes `context.send` work. The registry is absent on a server without the module. */
+export function pendingSends(
+  senders: SenderRegistry | undefined,
+  strategy = PLAIN_COMMIT,
+): IncomingMiddleware {
+  return {
+    aroundPattern: () => (call, next) => new PendingSends(call, senders, strategy).run(next),
+    aroundHandler: (_, siblings) => (siblings.length > 1 ? forgetSendsOfFailedHandler : undefined),
+  };
+}
+
+/** Otherwise a `context.complete()` in the next handler of the same event would send them. */
+const forgetSendsOfFailedHandler: CallMiddleware = async (call, next) => {
+  const earlierSends = call.sends.length;
+  const result = await next(call);
+  if (result.kind !== 'succeeded') call.sends.length = earlierSends;
+  return result;
+};
+
+/** Keeps what the handlers of one message give to `context.send`, and sends it when they have succeeded. */
+class PendingSends implements MessageActions {
+  private readonly inner: MessageActions;
+  private committing?: Promise<void>;
+
   constructor(
+    private readonly call: HandlerCall,
     private readonly senders: SenderRegistry | undefined,
-    private readonly strategy = PLAIN_COMMIT,
-  ) {}
-
-  add({ messages }: PendingSends, name: string, outgoing: OutgoingMessage): void {
-    if (!this.senders) {
-      throw new ConfigurationError(
-        'context.send() needs ServiceBusModule, where senders are registered. This server was made without it.',
-      );
-    }
-    const sender = this.senders.senderNamed(name);
-    this.strategy.check?.(name, sender, messages.length);
-    const message = sender.encode(outgoing);
-    sender.checkSize(message);
-    messages.push({ sender, message });
+    private readonly strategy: CommitStrategy,
+  ) {
+    this.inner = call.context[ACTIONS];
   }
 
-  /** Makes a reply wait behind the sends, so that it does not tell of a success too soon. */
-  holdReplies(call: HandlerCall, request: RequestCall): HandlerCall {
-    const { sends } = call;
-    const reply = (value: unknown): void => {
-      if (this.strategy.includesReplies || sends.messages.length > 0) (sends.replies ??= []).push(value);
-      else request.reply(value);
-    };
-    return { ...call, request: { ...request, reply } };
-  }
+  async run(next: NextCall): Promise<CallResult> {
+    const { call, strategy } = this;
+    const { context, request, delivery, sends } = call;
+    // A reply waits behind the sends, so that it does not tell of a success too soon.
+    const values: unknown[] = [];
+    const holdReply = (value: unknown): void =>
+      strategy.includesReplies || sends.length > 0 ? void values.push(value) : request?.reply(value);
 
-  /** Call it when the handlers have ended. It sends what waits, if they have succeeded. */
-  async finish({ delivery, sends, request }: HandlerCall, result: CallResult): Promise<CallResult> {
+    context[ACTIONS] = this;
+    const result = await next(request ? { ...call, request: { ...request, reply: holdReply } } : call);
+    context[ACTIONS] = this.inner;
     if (result.kind !== 'succeeded') {
       // A failure does not take back a `context.complete()` that is under way.
-      await Promise.allSettled([sends.committing]);
+      await Promise.allSettled([this.committing]);
       return result;
     }
 
-    const { strategy } = this;
-    const { replies: values = [] } = sends;
-    const isAnswered = request && strategy.includesReplies && !sends.committing && !delivery.settlement;
-    if (sends.messages.length === 0 && !isAnswered && values.length === 0) return result;
+    const isAnswered = request && strategy.includesReplies && !this.committing && !delivery.settlement;
+    if (sends.length === 0 && !isAnswered && values.length === 0) return result;
     try {
-      await this.commit(delivery, sends, isAnswered ? { address: request.address, values } : undefined);
+      await this.commit(isAnswered ? { address: request.address, values } : undefined);
     } catch (error) {
       const mayRepeat = !request || strategy.mayRepeatAfter?.(error);
       return mayRepeat ? { kind: 'failed', error } : { kind: 'rejected', error, reason: 'SendFailed' };
@@ -105,11 +107,32 @@ export class Committer {
     return { ...result, isAnswered };
   }
 
+  send(name: string, outgoing: OutgoingMessage): void {
+    const { delivery, sends } = this.call;
+    if (this.committing || delivery.settlement) throw sendCameTooLate();
+    if (!this.senders) {
+      throw new ConfigurationError(
+        'context.send() needs ServiceBusModule, where senders are registered. This server was made without it.',
+      );
+    }
+    const sender = this.senders.senderNamed(name);
+    this.strategy.check?.(name, sender, sends.length);
+    const message = sender.encode(outgoing);
+    sender.checkSize(message);
+    sends.push({ sender, message });
+  }
+
+  settle(settlement: Settlement): Promise<void> {
+    if (settlement.kind !== 'complete' || this.call.sends.length === 0) return this.inner.settle(settlement);
+    return this.commit().then(() => this.inner.settle(settlement));
+  }
+
   /** A second call only waits for the first. Nothing is sent for a message that its handler has settled in another way. */
-  commit(delivery: Delivery, sends: PendingSends, replies?: PendingReplies): Promise<void> {
-    const isWanted = !delivery.settlement && (sends.messages.length > 0 || replies);
-    return (sends.committing ??= isWanted
-      ? this.strategy.commit(delivery, [...sends.messages], replies)
+  private commit(replies?: PendingReplies): Promise<void> {
+    const { delivery, sends } = this.call;
+    const isWanted = !delivery.settlement && (sends.length > 0 || replies);
+    return (this.committing ??= isWanted
+      ? this.strategy.commit(delivery, [...sends], replies)
       : Promise.resolve());
   }
 }

@@ -1,4 +1,3 @@
-import { LargeBodyReader } from '../../large-bodies/reader.js';
 import { Endpoint } from '../../processing/endpoint.js';
 import { RateLimiter } from '../../processing/rate-limit/rate-limiter.js';
 import { endpointTelemetry } from '../../telemetry/endpoint-telemetry.js';
@@ -8,8 +7,9 @@ import { batchDeclarationIn } from '../batches/batch-pattern.js';
 import { replyCheck } from '../contracts/reply-check.js';
 import { Dispatcher } from '../handlers/dispatcher.js';
 import { incomingHook } from '../handlers/incoming-hook.js';
+import { restoreLargeBodies } from '../handlers/large-bodies.js';
 import type { IncomingMiddleware } from '../handlers/middleware.js';
-import { Committer } from '../handlers/pending-sends.js';
+import { pendingSends } from '../handlers/pending-sends.js';
 import { rateLimit } from '../handlers/rate-limit.js';
 import { Responder } from '../handlers/responder.js';
 import { Router } from '../handlers/router.js';
@@ -48,17 +48,17 @@ export function createEndpoint(settings: EndpointConfig, server: ServerRuntime):
     settings,
     router,
     responder,
-    largeBodies: new LargeBodyReader(namespace.largeBodies),
-    committer: new Committer(lifecycle?.senders, commitStrategy),
     unhandled: unhandledMessages(settings, connection, responder),
     // Within each stage, the first is the outermost.
     middleware: [
       ...telemetry.middleware,
       keepOverride(override),
       rateLimit(limiter, responder),
+      restoreLargeBodies(namespace.largeBodies),
       server.processingHooks,
       incomingHook(namespace.hooks.incoming, responder),
       responder,
+      pendingSends(lifecycle?.senders, commitStrategy),
       batches ?? {},
       ...(lifecycle?.middleware ?? []),
       replyCheck,
