@@ -7,7 +7,7 @@ export type Settlement =
   | { kind: 'abandon'; properties?: Properties }
   | { kind: 'defer'; properties?: Properties }
   | { kind: 'dead-letter'; reason: string; description: string; properties?: Properties }
-  /** Returns a message whose handler never ran. Unlike an abandon, it does not raise the delivery count. */
+  /** Gives back a message that has not run, or is not to blame. Unlike an abandon, it does not raise the delivery count. */
   | { kind: 'release' };
 
 export const COMPLETE: Settlement = { kind: 'complete' };

@@ -87,7 +87,7 @@ export class Endpoint implements Suspendable {
       [aroundAny, this.breaker.awaitEvidence, isolation.add(this, observer)],
       parts.handler,
     );
-    // A first attempt has crashed no process, and the breaker waits for evidence only after a last one.
+    // A first attempt cannot have crashed a process. It needs the breaker's wait only if it is also the last attempt.
     const first = retry.maxAttempts > 1 ? compose([aroundAny], parts.handler) : later;
     const concurrency = sessions ? maxConcurrentSessions : maxConcurrentCalls;
     this.services = {
@@ -150,6 +150,7 @@ export class Endpoint implements Suspendable {
     return consumer instanceof SessionProcessor ? consumer.slotUsage.read() : undefined;
   }
 
+  /** The messages or sessions that are locked, apart from those that wait for a retry. */
   get busy(): number {
     const { holding, waiting } = this.activity;
     return holding - waiting;

@@ -120,7 +120,7 @@ export class Sender {
     return encoded;
   }
 
-  /** @internal Like `send`, for one message that may have to wait in the queue. */
+  /** @internal Like `send`, for one message that stays in the queue until `beforeTransfer` lets it go. */
   sendWhenReady(message: OutgoingMessage, beforeTransfer: BeforeTransfer): Promise<void> {
     return this.runCall({ operation: 'send' }, (call) =>
       this.enqueue(this.prepare(message, call), undefined, { beforeTransfer }),

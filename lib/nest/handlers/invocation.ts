@@ -114,7 +114,7 @@ export class Invocation implements PipelineObserver {
   onError(error: unknown): boolean {
     if (!this.isActive) return false;
     this.trace.filtered = { error };
-    // An interceptor may have replaced the method's error, and the result has only that of the method.
+    // We log only the method's error. If an interceptor has replaced it with another, Nest must log that one.
     return !this.trace.thrown || this.trace.thrown.error === error;
   }
 

@@ -175,6 +175,7 @@ export class Processor implements Consumer, LinkSupervisorListener, DeliveryList
     }
   }
 
+  /** Runs one attempt in the slot that the caller has taken, and settles it. The slot is free during a retry delay. */
   private async handle(delivery: LockedDelivery): Promise<void> {
     const { pool, settler } = this.services;
     delivery.slotTakenAt = performance.now();

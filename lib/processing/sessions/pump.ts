@@ -52,6 +52,7 @@ export class SessionPump {
     return isUsable && link.takesCredit && !this.isEmpty && !this.settlementFailed;
   }
 
+  /** Resolves with the message that must be retried, if there is one. The caller settles that. */
   async run(): Promise<PendingRetry | undefined> {
     this.mayYield = false;
     const retry = await this.handleInOrder();

@@ -56,6 +56,7 @@ export class SessionWorker implements SessionSlot {
         this.suspended = { pump, until: performance.now() + MAX_SUSPENSION_MS };
         continue;
       }
+      // Closing first waits out the retry delay of a failed message.
       const closing = this.close(pump, retry);
       // A session that waits for a retry frees its worker, unless too many are waiting already.
       if (!retry || this.settler.overflow === 0) continue;
@@ -144,7 +145,10 @@ export class SessionWorker implements SessionSlot {
     return session && this.host.createPump(session, this);
   }
 
-  /** A failure closes the session too. The broker then restores the order of whatever it sent after the failed message. */
+  /**
+   * Settles a failed message after its retry delay, and closes the session. The broker then restores the order of
+   * whatever it sent after the failed message, and offers the session again.
+   */
   private async close(pump: SessionPump, retry: PendingRetry | undefined): Promise<void> {
     if (retry) await this.settler.settle(retry.delivery, retry.decision);
     else await pump.watchForLateMessage();

@@ -75,7 +75,10 @@ export class Breaker {
     return [...this.streaks.values()].filter(({ openedAt }) => openedAt !== undefined).length;
   }
 
-  /** Records an attempt. Returns the given decision, or a hold in its place. */
+  /**
+   * Records an attempt, and returns the given decision. It returns a delayed release instead during an outage, or
+   * if the message would be dead-lettered although crashes or lost locks have used up some of its attempts.
+   */
   review(delivery: Delivery, result: HandlerResult, decision: SettlementDecision): SettlementDecision {
     if (result.kind === 'succeeded' && !result.ranNoHandler && decision.outcome === 'completed') {
       this.evidence.opened = undefined;

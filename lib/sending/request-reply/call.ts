@@ -16,8 +16,9 @@ export class Call {
   readonly sending = new AbortController();
   /** The broker has confirmed the request. */
   isSent = false;
+  /** How many values of a stream the caller has got. */
   nextIndex = 0;
-  /** Where to answer the latest stream check that the server has sent for this call. */
+  /** Where to answer the server's latest stream check, which asks whether this call still reads its stream. */
   streamCheck?: ReturnAddress;
   /** It is set when the first large reply arrives. All later replies pass through it, to keep their order. */
   largeReplies?: LargeReplies;

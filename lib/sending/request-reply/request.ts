@@ -15,7 +15,7 @@ export class Request {
     readonly timeoutMs: number,
     /** The properties that the caller gave. Those of a serializer or of Nest are not hashed, since they differ between repeats. */
     ownProperties?: MessageOptions['applicationProperties'],
-    /** Returns a promise while the request must stay in the queue. If that rejects, the request fails unsent. */
+    /** Returns a promise while a contract still checks the payload. If that rejects, the request fails unsent. */
     readonly whenChecked?: () => Promise<void> | undefined,
   ) {
     const serialized = sender.serialize(message);
