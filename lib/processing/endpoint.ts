@@ -82,13 +82,13 @@ export class Endpoint implements Suspendable {
     );
     this.source = parts.openSource(settings.address, settings.receiveMode);
     this.parking = this.createParking();
-    const aroundAny = this.parking?.aroundDelivery;
+    const parking = this.parking?.aroundDelivery;
     const later = compose(
-      [aroundAny, this.breaker.awaitEvidence, isolation.add(this, observer)],
+      [parking, this.breaker.awaitEvidence, isolation.add(this, observer)],
       parts.handler,
     );
     // A first attempt cannot have crashed a process. It needs the breaker's wait only if it is also the last attempt.
-    const first = retry.maxAttempts > 1 ? compose([aroundAny], parts.handler) : later;
+    const first = retry.maxAttempts > 1 ? compose([parking], parts.handler) : later;
     const concurrency = sessions ? maxConcurrentSessions : maxConcurrentCalls;
     this.services = {
       settings,

@@ -5,6 +5,8 @@ import { Journal, deadLetters, drained, sendRaw } from '../support/harness.js';
 import { arrived, bodies, effects, empty, event, inbox, note } from './behaviour.js';
 import { startQueues, startService, type Client } from './behaviour.js';
 
+const sorted = (values: unknown[]) => values.map(String).sort();
+
 export function describeNeighbours(get: () => Client) {
   let client: Client;
   let bus;
@@ -58,7 +60,7 @@ export function describeNeighbours(get: () => Client) {
       await drained(bus, 'in');
       await outbox.flush();
       expect(deadLetters(bus, 'in')).toEqual([]);
-      expect([(await effects(client)).sort(), bodies(bus, 'out').sort()]).toEqual([ids, ids]);
+      expect([sorted(await effects(client)), sorted(bodies(bus, 'out'))]).toEqual([ids, ids]);
     });
   });
 
@@ -102,7 +104,7 @@ export function describeNeighbours(get: () => Client) {
       const { add } = await startReplica('writer', false);
       await add('events', { pattern: 'price.changed', body: 1 });
       await startReplica('relay', true);
-      expect([...(await seen.reach(2))].sort()).toEqual(['relay 1', 'writer 1']);
+      expect(sorted(await seen.reach(2))).toEqual(['relay 1', 'writer 1']);
     });
   });
 }

@@ -184,6 +184,7 @@ describe('a message that has lost two of its three attempts to crashes', () => {
 
   it('is dead-lettered when it has failed three times', async () => {
     expect(await runsOf(Infinity)).toEqual({ runs: [3, 3, 3], letters: ['Error'] });
+    expect(logs.filter((line) => /^warn: .*failed, and is retried/.test(line))).toHaveLength(2);
   });
 
   it('gets none back after an error that is final', async () => {

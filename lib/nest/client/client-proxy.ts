@@ -188,7 +188,7 @@ export class ServiceBusClientProxy extends ClientProxy<ServiceBusClientEvents> {
     const call = toClientCall('event', pattern, data);
     const { message } = this.toMessage(call);
     const beforeTransfer = (): Promise<void> | undefined => {
-      const checking = call.whenChecked?.();
+      const checking = call.whenContractChecked?.();
       return checking ? checkWithin(this.sendTimeoutMs, checking) : this.whenConnected();
     };
     return this.sender.sendWhenReady(message, beforeTransfer) as Promise<Result>;
@@ -228,7 +228,7 @@ export class ServiceBusClientProxy extends ClientProxy<ServiceBusClientEvents> {
     const { timeoutMs, applicationProperties } = options;
     const waitMs =
       timeoutMs === undefined ? this.timeoutMs : validate(requestTimeout, timeoutMs, '"timeoutMs"');
-    return new Request(this.sender, message, waitMs, applicationProperties, call.whenChecked);
+    return new Request(this.sender, message, waitMs, applicationProperties, call.whenContractChecked);
   }
 
   private finish(): Promise<void> {

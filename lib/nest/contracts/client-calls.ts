@@ -16,7 +16,7 @@ export interface ClientCall {
   pattern: unknown;
   data: unknown;
   /** Returns a promise while the payload is being checked, or once it has been refused. */
-  whenChecked?: () => Promise<void> | undefined;
+  whenContractChecked?: () => Promise<void> | undefined;
 }
 
 /** The message takes its place in the send queue before its check has ended, so that its session stays in order. */
@@ -30,7 +30,11 @@ export function toClientCall(kind: 'event' | 'request', pattern: unknown, data: 
   let { message, checking } = pattern.prepare(record.data, record.options);
   checking?.then(() => (checking = undefined), ignore);
   const { pattern: declared, body, ...options } = message;
-  return { pattern: declared, data: new ServiceBusRecord(body, options), whenChecked: () => checking };
+  return {
+    pattern: declared,
+    data: new ServiceBusRecord(body, options),
+    whenContractChecked: () => checking,
+  };
 }
 
 /** An event has no timeout of its own, so a schema that never answers would hold up its session, and `close()`, for ever. */

@@ -30,15 +30,15 @@ export interface PipelineTrace {
   /** What the filters passed on. */
   emitted?: Thrown;
   /** What a filter itself threw, or why the stream was cut short. */
-  rejected?: Thrown;
+  escaped?: Thrown;
   /** Values that a filter or an interceptor gave in place of the error. */
   substitutes: unknown[];
 }
 
 /** The result of a call that Nest's pipeline failed. Its `error` is the original one, as far as that could be seen. */
 export function failureIn(trace: PipelineTrace, call: HandlerCall): CallResult {
-  const { thrown, filtered, emitted, rejected, passedGuards, reachedMethod } = trace;
-  const errors = [thrown, filtered, emitted, rejected].flatMap((seen) => (seen ? [seen.error] : []));
+  const { thrown, filtered, emitted, escaped, passedGuards, reachedMethod } = trace;
+  const errors = [thrown, filtered, emitted, escaped].flatMap((seen) => (seen ? [seen.error] : []));
   const [error] = errors;
   // Without the module we only assume that the method was reached, but a contract is always checked before it.
   const isBeforeMethod = !reachedMethod || describeError(error).name === 'InvalidPayloadException';
@@ -52,7 +52,7 @@ export function failureIn(trace: PipelineTrace, call: HandlerCall): CallResult {
   return {
     ...result,
     errorReply: toErrorReply(emitted?.error),
-    substitutes: emitted || rejected ? [] : trace.substitutes,
+    substitutes: emitted || escaped ? [] : trace.substitutes,
     wasStoppedByGuard: filtered && !passedGuards && isAboutMessage,
     invalidFields: isRefusal(error) ? invalidFieldsIn(error, call.data) : undefined,
   };

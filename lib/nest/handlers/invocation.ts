@@ -67,10 +67,10 @@ export class Invocation implements PipelineObserver {
       const result: unknown = await storage.run(this, binding.callback, call.data, call.context);
       if (isObservable(result)) {
         await storage.run(this, () => this.subscribe(interruption?.apply(result) ?? result));
-        trace.rejected = interruption?.end();
+        trace.escaped = interruption?.end();
       } else this.onValue(result);
     } catch (error) {
-      trace.rejected = { error };
+      trace.escaped = { error };
     }
 
     if (trace.emitted && this.isStillWorking) call.request?.replyEarlyError(trace.emitted.error);
@@ -84,7 +84,7 @@ export class Invocation implements PipelineObserver {
 
     // The method was skipped on purpose, so an interceptor that fails for want of its result does not count.
     if (call.guardsOnly && this.hasEnteredMethod) return SUCCEEDED;
-    return trace.emitted || trace.rejected || this.hasFailed ? failureIn(trace, call) : SUCCEEDED;
+    return trace.emitted || trace.escaped || this.hasFailed ? failureIn(trace, call) : SUCCEEDED;
   }
 
   /** Keeps the call open until this work has ended. */

@@ -110,7 +110,7 @@ export class EndpointLogger implements EndpointObserver {
 
   private logFailure(
     delivery: Delivery,
-    { outcome, delayMs, settlement }: SettlementDecision,
+    { outcome, delayMs, isHeld }: SettlementDecision,
     failure: CallResult & Failure,
   ): void {
     const { error, invalidFields, otherErrors = [] } = failure;
@@ -124,7 +124,7 @@ export class EndpointLogger implements EndpointObserver {
     const sequel = ending === 'fault' ? 'its caller got an error reply' : `is ${fate}`;
     const line = `failed, and ${sequel}. ${fateOfSession(delivery, outcome)}${cause}`;
     // A message that the breaker holds is logged at debug level, because the outage has been reported and these would fill the log.
-    if (settlement.kind === 'release' && delayMs > 0) return this.logAbout(delivery, 'debug', line);
+    if (isHeld) return this.logAbout(delivery, 'debug', line);
     const level = outcome === 'retried' ? 'warn' : 'error';
     const needsStack = level === 'error' || !RETRIED_WITHOUT_FAULT.includes(describeError(error).name);
     this.logAbout(delivery, level, line, needsStack ? stackOf(error) : undefined);

@@ -90,16 +90,15 @@ export class Breaker {
 
     this.endHold(this.patternOf(delivery), this.maxHoldMs);
     const openedAt = this.outageStartFor(this.onFailure(delivery, decision.failure?.error));
-    const isSpared =
-      this.holds(delivery) ||
-      (decision.settlement.kind === 'dead-letter' &&
-        this.lostAttempts.giveBack(identityOf(delivery), delivery));
-    if (!isSpared) return decision;
+    const isHeld = this.holds(delivery);
+    const isLast = decision.settlement.kind === 'dead-letter';
+    if (!isHeld && !(isLast && this.lostAttempts.giveBack(identityOf(delivery), delivery))) return decision;
     return {
       outcome: 'retried',
       settlement: RELEASE,
       delayMs: this.holdMs(openedAt ?? performance.now(), delivery.attempt),
       viaRetryQueue: this.settings.retry.queue !== undefined,
+      isHeld,
       failure: decision.failure,
     };
   }

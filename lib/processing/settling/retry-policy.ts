@@ -27,6 +27,8 @@ export interface SettlementDecision {
   viaRetryQueue?: boolean;
   /** This marks an ordinary failure of an event, which the breaker may put down to an outage. */
   mayBeOutage?: boolean;
+  /** The breaker has put the failure down to an outage. */
+  isHeld?: boolean;
   failure?: { error: unknown; ending?: RequestEnding };
 }
 

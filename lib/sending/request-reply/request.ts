@@ -16,7 +16,7 @@ export class Request {
     /** The properties that the caller gave. Those of a serializer or of Nest are not hashed, since they differ between repeats. */
     ownProperties?: MessageOptions['applicationProperties'],
     /** Returns a promise while a contract still checks the payload. If that rejects, the request fails unsent. */
-    readonly whenChecked?: () => Promise<void> | undefined,
+    readonly whenContractChecked?: () => Promise<void> | undefined,
   ) {
     const serialized = sender.serialize(message);
     this.encoded = sender.pipeline.atCall(serialized, sender.destination);

@@ -96,7 +96,7 @@ export class Requester {
 
   /** The reply session is chosen only as the request leaves, since it may have been lost while the request waited. */
   private address(call: Call, message: WireMessage): Promise<unknown> | undefined {
-    const waiting = call.request.whenChecked?.() ?? this.owner.whenConnected();
+    const waiting = call.request.whenContractChecked?.() ?? this.owner.whenConnected();
     if (waiting) return waiting;
     const { session } = this.replies;
     const { areAllowed } = this.streamAnswers;
