@@ -1,5 +1,6 @@
 import type { OutageListener } from '../connection/outage.js';
 import type { Delivery } from './delivery.js';
+import type { Failure } from './handler-result.js';
 import type { BreakerChange } from './settling/breaker.js';
 import type { SettlementDecision } from './settling/retry-policy.js';
 
@@ -11,5 +12,7 @@ export interface EndpointObserver extends OutageListener {
   onUnsettled(delivery: Delivery, error: Error): void;
   /** `what` continues the sentence "The message ...". */
   onTrouble(delivery: Delivery, what: string, error?: unknown): void;
+  /** The handlers have failed in a replay or a resume, and the message stays as it is. `what` is as for `onTrouble`. */
+  onFailureWithoutOutcome(delivery: Delivery, what: string, failure: Failure): void;
   onBreaker(change: BreakerChange): void;
 }

@@ -1,14 +1,16 @@
 import { describe, expect, it, jest } from '@jest/globals';
-import { UseFilters, UseInterceptors } from '@nestjs/common';
+import { UseFilters, UseInterceptors, UsePipes } from '@nestjs/common';
 import { catchError, lastValueFrom, throwError } from 'rxjs';
+import { z } from 'zod';
 import { RetryLaterException } from '../../lib/index.js';
 import { outcomesOf } from '../processing/consume.js';
 import { events, fail, onBatch, onEvent, onRequest } from '../support/handlers.js';
-import { logs, sendRaw, startApp, startBus, startClient } from '../support/harness.js';
+import { drained, logs, sendRaw, startApp, startBus, startClient } from '../support/harness.js';
 
 const FRAME = / {4}at .*failure-log\.spec/;
 const retry = { maxAttempts: 2, delayMs: 1 };
 const later = { catch: () => throwError(() => new RetryLaterException({ delayMs: 1 })) };
+const validate = (value) => z.string().parse(value);
 const linesWith = (text) => logs.filter((line) => line.includes(text));
 
 async function failTwice(controllers, kind?) {
@@ -17,6 +19,8 @@ async function failTwice(controllers, kind?) {
   const outcomes = outcomesOf(server);
   await sendRaw(bus, 'q', ...events('e', 1));
   await outcomes.reach(2);
+  await drained(bus, 'q');
+  return server;
 }
 
 describe('the error of a handler', () => {
@@ -47,6 +51,38 @@ describe('the error of a handler', () => {
     await expect(reply).rejects.toEqual({ status: 'error', message: 'Internal server error' });
     await outcomes.reach(1);
     expect(linesWith('No stock')).toEqual([expect.stringMatching(FRAME)]);
+  });
+
+  it.each([
+    ['the handler is a fault', () => onRequest('r', validate), /^error: .* failed, .*ZodError.* {4}at /s],
+    [
+      'a pipe is a refusal',
+      () => onRequest('r', () => 1, {}, UsePipes({ transform: validate })),
+      /^log: .* was refused/,
+    ],
+  ])('tells where the validation of a request has failed: %s', async (_, controller, line) => {
+    const bus = await startBus({ queues: { q: {}, 'q.replies': { requiresSession: true } } });
+    const outcomes = outcomesOf(
+      (await startApp(bus, { queue: 'q' }, { controllers: [controller()] })).server,
+    );
+    await expect(lastValueFrom(startClient(bus, { queue: 'q' }).send('r', 1))).rejects.toBeDefined();
+    await outcomes.reach(1);
+    expect(linesWith('ZodError')).toEqual([expect.stringMatching(line)]);
+  });
+
+  it('is logged with its stack in a replay, and so is that of a second handler', async () => {
+    const controllers = [onEvent('e', () => fail('No stock')), onEvent('e', () => fail('No price'))];
+    const server = await failTwice(controllers);
+    expect(await server.replayDeadLetters('default')).toMatchObject({ failed: 1 });
+    for (const text of ['No stock', 'No price'])
+      expect(linesWith(text).slice(2)).toEqual([expect.stringMatching(FRAME)]);
+  });
+
+  it('is logged with the errors of an AggregateError, which is how Node reports a refused connection', async () => {
+    const error = new AggregateError([new Error('Refused on IPv6'), new Error('Refused on IPv4')]);
+    await failTwice([onEvent('e', () => Promise.reject(error))]);
+    for (const text of ['IPv6', 'IPv4'])
+      expect(linesWith(`Caused by: Error: Refused on ${text}`)).toHaveLength(2);
   });
 
   it('is logged with its causes, without their secrets, also if they form a circle', async () => {

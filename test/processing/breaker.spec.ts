@@ -1,4 +1,5 @@
 import { RetryLaterException } from '../../lib/index.js';
+import { LostAttempts } from '../../lib/processing/settling/lost-attempts.js';
 import { events, fail, onEvent, range } from '../support/handlers.js';
 import {
   Journal,
@@ -174,17 +175,29 @@ describe('a message that has lost two of its three attempts to crashes', () => {
     const crashAgain = await lockAfterTwoCrashes(bus);
     await crashAgain();
     server.resume();
-    await bus.until(() => runs.length > failures || deadLetters(bus, 'work').length > 0);
-    return { runs: [...runs], letters: deadLetters(bus, 'work').map((letter) => letter.deadLetterReason) };
+    const letters = () => [...deadLetters(bus, 'work'), ...deadLetters(bus, 'work.retry')];
+    await bus.until(() => runs.length > failures || letters().length > 0);
+    return { runs: [...runs], letters: letters().map((letter) => letter.deadLetterReason) };
   }
 
   it('gets them back, also on its last delivery', async () => {
     expect(await runsOf(2, {}, { maxDeliveryCount: 3 })).toEqual({ runs: [3, 3, 3], letters: [] });
   });
 
-  it('is dead-lettered when it has failed three times', async () => {
-    expect(await runsOf(Infinity)).toEqual({ runs: [3, 3, 3], letters: ['Error'] });
+  it.each([
+    ['under its lock', {}],
+    ['through a retry queue', { queue: 'work.retry' }],
+  ])('is dead-lettered when it has failed three times: %s', async (_, options) => {
+    expect(await runsOf(Infinity, options)).toEqual({ runs: [3, 3, 3], letters: ['Error'] });
     expect(logs.filter((line) => /^warn: .*failed, and is retried/.test(line))).toHaveLength(2);
+  });
+
+  it('does not repeat for ever among more such messages than can be remembered', () => {
+    const lostAttempts = new LostAttempts({ maxAttempts: 3, maxDelayMs: 60_000 });
+    const delivery: any = { attempt: 3, unexplainedDeliveries: 2 };
+    let repeating = range(1_024).map(String);
+    for (const _ of range(3)) repeating = repeating.filter((id) => lostAttempts.giveBack(id, delivery));
+    expect(repeating).toHaveLength(0);
   });
 
   it('gets none back after an error that is final', async () => {

@@ -46,7 +46,9 @@ export function failureIn(trace: PipelineTrace, call: HandlerCall): CallResult {
   // The outermost request counts, because an interceptor or a filter may turn any error into one of our exceptions.
   const result: CallResult =
     requestedResultOf(errors.findLast(settlementRequestIn), error) ??
-    (isRefused ? { kind: 'rejected', error, description: detailsOf(error) } : plainFailure(call, error));
+    (isRefused
+      ? { kind: 'rejected', error, description: detailsOf(error) }
+      : plainFailure(call, error, isBeforeMethod));
   // A guard that takes a message for an HTTP request either refuses it, or throws a TypeError over its missing headers.
   const isAboutMessage = isRefusal(error) || describeError(error).name === 'TypeError';
   return {
@@ -99,9 +101,11 @@ function weightOf(result: CallResult): number {
 }
 
 /** An event is retried. A request is not, because its caller gets the error. */
-function plainFailure({ request }: HandlerCall, error: unknown): CallResult {
+function plainFailure({ request }: HandlerCall, error: unknown, isBeforeMethod = false): CallResult {
   if (!request) return { kind: 'failed', error };
-  const isMeantForCaller = error instanceof HttpException ? error.getStatus() < 500 : isRefusal(error);
+  // A validation that fails inside the method may be about other data than the request's, and is then a fault.
+  const isRefused = isBeforeMethod ? isRefusal(error) : error instanceof RpcException;
+  const isMeantForCaller = error instanceof HttpException ? error.getStatus() < 500 : isRefused;
   return { kind: 'discarded', error, ending: isMeantForCaller ? 'refusal' : 'fault' };
 }
 

@@ -71,6 +71,12 @@ export class EndpointLogger implements EndpointObserver {
     if (error instanceof TransportError) this.events.emit('error', error, this.endpoint);
   }
 
+  onFailureWithoutOutcome(delivery: Delivery, what: string, failure: CallResult & Failure): void {
+    const { error, invalidFields } = failure;
+    this.logWithStacks(delivery, 'warn', `${what}. ${describeCause(error, invalidFields)}`, failure);
+    if (error instanceof TransportError) this.events.emit('error', error, this.endpoint);
+  }
+
   onBreaker(change: BreakerChange): void {
     const pattern = printable(change.pattern ?? '', 200);
     const log = withFields(this.serverLog, { endpoint: this.endpoint, pattern });
@@ -113,7 +119,7 @@ export class EndpointLogger implements EndpointObserver {
     { outcome, delayMs, isHeld }: SettlementDecision,
     failure: CallResult & Failure,
   ): void {
-    const { error, invalidFields, otherErrors = [] } = failure;
+    const { error, invalidFields } = failure;
     const ending = failure.kind === 'discarded' && outcome === 'dropped' ? failure.ending : undefined;
     const cause = describeCause(error, invalidFields);
     if (ending === 'refusal')
@@ -125,7 +131,15 @@ export class EndpointLogger implements EndpointObserver {
     const line = `failed, and ${sequel}. ${fateOfSession(delivery, outcome)}${cause}`;
     // A message that the breaker holds is logged at debug level, because the outage has been reported and these would fill the log.
     if (isHeld) return this.logAbout(delivery, 'debug', line);
-    const level = outcome === 'retried' ? 'warn' : 'error';
+    this.logWithStacks(delivery, outcome === 'retried' ? 'warn' : 'error', line, failure);
+  }
+
+  private logWithStacks(
+    delivery: Delivery,
+    level: 'warn' | 'error',
+    line: string,
+    { error, otherErrors = [] }: CallResult & Failure,
+  ): void {
     const needsStack = level === 'error' || !RETRIED_WITHOUT_FAULT.includes(describeError(error).name);
     this.logAbout(delivery, level, line, needsStack ? stackOf(error) : undefined);
     for (const other of otherErrors)
@@ -162,16 +176,36 @@ function fateOfSession(delivery: Delivery, outcome: Outcome): string {
   return `${name} goes on without it; onDeadLetter: 'park-session' would stop the session. `;
 }
 
-/** The frames of an error and of its causes. The first lines of a stack are left out, since they repeat the message unescaped. */
-function stackOf(error: unknown, depth = 0): string | undefined {
+/** The frames of an error and of its causes. */
+function stackOf(error: unknown): string | undefined {
+  const lines = framesOf(error);
+  if (!lines) return undefined;
+  const causes = causesOf(error);
+  for (let index = 0; index < Math.min(causes.length, MAX_CAUSES); index++) {
+    const cause = causes[index];
+    const frames = framesOf(cause);
+    if (!frames) continue;
+    lines.push(`Caused by: ${summarizeError(cause)}`, ...frames);
+    causes.push(...causesOf(cause));
+  }
+  return lines.join('\n');
+}
+
+/** The first lines of a stack are left out, since they repeat the message unescaped. */
+function framesOf(error: unknown): string[] | undefined {
   const lines = describeError(error).stack?.split('\n');
-  const frames = lines?.filter((line) => /^\s+at /.test(line)).map((frame) => printable(redact(frame)));
-  // Our own errors say what matters of their cause, which may quote the body. A getter is not run, since it could throw.
-  const hasCause = frames && depth < MAX_CAUSES && !(error instanceof TransportError);
-  const cause: unknown = hasCause ? Object.getOwnPropertyDescriptor(error, 'cause')?.value : undefined;
-  const causeStack = cause === undefined ? undefined : stackOf(cause, depth + 1);
-  if (causeStack !== undefined) frames?.push(`Caused by: ${summarizeError(cause)}`, causeStack);
-  return frames?.join('\n');
+  return lines?.filter((line) => /^\s+at /.test(line)).map((frame) => printable(redact(frame)));
+}
+
+function causesOf(error: unknown): unknown[] {
+  // Our own errors say what matters of their cause, which may quote the body.
+  if (error instanceof TransportError) return [];
+  // A getter is not run, since it could throw.
+  const own = (name: string): unknown => Object.getOwnPropertyDescriptor(error, name)?.value;
+  // Node reports a refused connection as an AggregateError with no message of its own.
+  const members = describeError(error).name === 'AggregateError' ? own('errors') : undefined;
+  const causes = [own('cause'), ...(Array.isArray(members) ? members.slice(0, MAX_CAUSES) : [])];
+  return causes.filter((cause) => cause !== undefined);
 }
 
 function describeCause(error: unknown, invalidFields: string[] = []): string {

@@ -155,7 +155,8 @@ class Resume {
     const { parts } = this.parking;
     if (!parts.isInOutage(delivery)) return isLast ? { kind: 'rejected', error: result.error } : result;
     // The message is not to blame, so it gets no cause, and only a skip that names it removes it.
-    parts.observer.onTrouble(delivery, 'failed during an outage, so its session stays parked', result.error);
+    const what = 'failed during an outage, so its session stays parked';
+    parts.observer.onFailureWithoutOutcome(delivery, what, result);
     return { kind: 'postponed' };
   }
 

@@ -97,7 +97,9 @@ export class Replay {
     }
     if (delivery.settlement ? delivery.settlement.kind !== 'complete' : result.kind !== 'succeeded') {
       const error = 'error' in result ? result.error : undefined;
-      this.observer.onTrouble(delivery, 'did not succeed in a replay, and stays a dead letter', error);
+      const what = 'did not succeed in a replay, and stays a dead letter';
+      if ('error' in result) this.observer.onFailureWithoutOutcome(delivery, what, result);
+      else this.observer.onTrouble(delivery, what);
       const refusal = result.kind === 'rejected' ? result.description : undefined;
       this.record(deadLetter, 'failed', redact(refusal ?? causeOf(error)));
       return false;

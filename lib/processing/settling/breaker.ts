@@ -67,7 +67,7 @@ export class Breaker {
     this.maxHoldMs =
       (breaker || undefined)?.maxHoldMs ??
       Math.min(SCHEDULES_HELD * scheduleMsOf(retry), LONGEST_DEFAULT_HOLD_MS);
-    this.lostAttempts = new LostAttempts(retry.maxAttempts);
+    this.lostAttempts = new LostAttempts(retry);
     if (settings.onDeadLetter === 'park-session') this.failingSessions = new FailingSessions();
   }
 
