@@ -209,6 +209,30 @@ describe.each([
     },
   );
 
+  it('settle many messages in a few turns, each with a reason of its own', async () => {
+    const { bus, connection } = await setUp();
+    await sendRaw(bus, 'work', ...events('e', 100));
+    const opened = new Connection({ connection });
+    cleanUp(() => opened.close());
+    const link = await opened.openSource({ entity: 'work' }).openLink();
+    const received = new Journal();
+    link.listen({ onMessage: (message) => received.push(message), onLost: () => {} });
+    link.grant(100);
+    await received.reach(100);
+
+    const write = jest.spyOn(Socket.prototype, 'uncork');
+    cleanUp(() => write.mockRestore());
+    const reasonOf = ({ sequenceNumber }) => `reason ${sequenceNumber}`;
+    await Promise.all(
+      received.map((each) =>
+        link.settle(each, { kind: 'dead-letter', reason: reasonOf(each), description: '' }),
+      ),
+    );
+    const letters = deadLetters(bus, 'work');
+    expect(letters.filter((each) => each.deadLetterReason === reasonOf(each))).toHaveLength(100);
+    expect(write.mock.contexts.filter((socket: any) => !socket.server).length).toBeLessThan(20);
+  });
+
   it('write the frames of one turn in one system call', async () => {
     const { bus, connection } = await setUp();
     const client = startClient(bus, { connection, queue: 'ordered' });

@@ -10,6 +10,7 @@ import type { Settlement } from '../settlement.js';
 import { TIMEOUT_FACTORS, type AmqpConnection } from './amqp-connection.js';
 import {
   ReceiverHandle,
+  deliveryIdOf,
   subscribeWithoutCredit,
   takeFrames,
   type Subscription,
@@ -108,12 +109,13 @@ export class SdkLink<Receiver extends ServiceBusReceiver = ServiceBusReceiver>
   settle(message: ReceivedMessage, settlement: Settlement): Promise<void> {
     if (this.life.signal.aborted) return Promise.reject(this.life.signal.reason);
     const { confirmed, onConfirmed, onFailed } = this.expectConfirmation();
-    this.settlements.add(settlement.kind, () => {
+    const issue = (): void => {
       if (this.life.signal.aborted) return;
       const outcome = OUTCOMES[settlement.kind];
       if (outcome && this.handle?.settle(message, outcome, onConfirmed, onFailed)) return;
       settleThrough(this.receiver, message, settlement).then(onConfirmed, onFailed);
-    });
+    };
+    this.settlements.add({ kind: settlement.kind, deliveryId: deliveryIdOf(message), issue });
     return confirmed;
   }
 

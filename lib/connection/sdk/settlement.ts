@@ -29,17 +29,24 @@ export function settleThrough(
   }
 }
 
+interface QueuedSettlement {
+  kind: Settlement['kind'];
+  /** It is absent for a message that did not arrive on the link. */
+  deliveryId: number | undefined;
+  issue: () => void;
+}
+
 /**
- * rhea merges the settlements of one tick into a range, and gives the second the outcome of the
- * first: complete(a) and abandon(b) complete both, and b is lost. So each turn of the event loop
- * issues either settlements that are all alike, or a single one.
+ * rhea merges the settlements of neighbouring deliveries in one tick into a range, and gives the second the outcome
+ * of the first: complete(a) and abandon(b) complete both, and b is lost. So each turn of the event loop issues either
+ * settlements that are all alike, or ones of which no two are neighbours.
  */
 export class SettlementQueue {
-  private waiting: { kind: Settlement['kind']; issue: () => void }[] = [];
+  private readonly waiting: QueuedSettlement[] = [];
   private readonly followers: (() => void)[] = [];
 
-  add(kind: Settlement['kind'], issue: () => void): void {
-    if (this.waiting.push({ kind, issue }) === 1) detached(() => setImmediate(() => this.issueBatch()));
+  add(settlement: QueuedSettlement): void {
+    if (this.waiting.push(settlement) === 1) detached(() => setImmediate(() => this.issueBatch()));
   }
 
   /** Runs the action after the next batch of settlements, or at once if none is waiting. */
@@ -50,10 +57,17 @@ export class SettlementQueue {
 
   private issueBatch(): void {
     const { kind } = this.waiting[0];
-    // The other kinds carry a reason or properties of their own, so they are issued one at a time.
-    const alike = kind === 'complete' || kind === 'release';
-    const batch = alike ? this.waiting.filter((next) => next.kind === kind) : this.waiting.slice(0, 1);
-    this.waiting = alike ? this.waiting.filter((next) => next.kind !== kind) : this.waiting.slice(1);
+    const takenIds = new Set<number>();
+    const joinsBatch = (next: QueuedSettlement): boolean => {
+      if (next.kind !== kind) return false;
+      // The other kinds carry a reason or properties of their own, so no two of them are alike.
+      if (kind === 'complete' || kind === 'release' || next.deliveryId === undefined) return true;
+      if (takenIds.has(next.deliveryId - 1) || takenIds.has(next.deliveryId + 1)) return false;
+      takenIds.add(next.deliveryId);
+      return true;
+    };
+    const batch: QueuedSettlement[] = [];
+    for (const next of this.waiting.splice(0)) (joinsBatch(next) ? batch : this.waiting).push(next);
     if (this.waiting.length > 0) setImmediate(() => this.issueBatch());
     for (const { issue } of batch) issue();
     for (const action of this.followers.splice(0)) action();

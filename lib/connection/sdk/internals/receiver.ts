@@ -92,6 +92,10 @@ export function takeFrames({ delivery }: SdkMessage): Buffer[] | undefined {
   return frames;
 }
 
+export function deliveryIdOf({ delivery }: SdkMessage): number | undefined {
+  return delivery?.id;
+}
+
 export interface Subscription {
   /** It must not throw, because the SDK would then abandon the message behind our back. */
   onMessage(message: SdkMessage): void;
