@@ -11,7 +11,8 @@ export const trouble: Scenario = {
   faultKinds: ['outage', 'outage', 'deployment'],
   // The retry delays are scaled down, but a restart is not, so the default hold would be too short.
   briefing: { breaker: { maxHoldMs: 120_000 }, hasFatalJobs: true },
-  maxDeliveryCount: 6,
+  // A healthy message can lose two deliveries to the outage, and two to each of the two messages that kill a process.
+  maxDeliveryCount: 7,
   check: (evidence) => [
     ...check(evidence, { lostLocks: true, sessionPrefetch: false }).filter(
       ({ rule }) => rule !== 'dead-letter',
