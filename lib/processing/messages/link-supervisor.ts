@@ -1,3 +1,4 @@
+import { Condition } from '../../common/condition.js';
 import { LockLostError } from '../../common/errors.js';
 import { ShortLivedMap } from '../../common/short-lived-map.js';
 import { endsWithin } from '../../common/timers.js';
@@ -162,8 +163,7 @@ export class TrackedLink implements Origin {
   private received = 0;
   /** Each unsettled message with its position on the link, oldest first. */
   private readonly unsettled = new ShortLivedMap<ReceivedMessage, number>();
-  /** This is set while the link waits to close. */
-  private onAllSettled?: () => void;
+  private readonly condition = new Condition();
   private closing?: Promise<void>;
 
   constructor(
@@ -194,7 +194,7 @@ export class TrackedLink implements Origin {
   closeWhenSettled(): Promise<void> {
     this.closing ??= (async () => {
       await this.link.drain();
-      if (this.unsettled.size > 0) await new Promise<void>((resolve) => (this.onAllSettled = resolve));
+      await this.condition.until(() => this.unsettled.size === 0);
       await this.link.close();
     })();
     return this.closing;
@@ -215,7 +215,7 @@ export class TrackedLink implements Origin {
       await this.source.settleByToken(message, settlement);
     } finally {
       this.unsettled.delete(message);
-      if (this.unsettled.size === 0) this.onAllSettled?.();
+      if (this.unsettled.size === 0) this.condition.changed();
     }
   }
 }
